@@ -89,10 +89,35 @@ def test_the_screen_never_drops_a_neighbour(problem, metric):
 
 
 @settings(max_examples=150)
-@given(problems(widths=(1, 2, 5)), st.sampled_from([1, 2, 3, 7.5, np.inf]))
+@given(problems(widths=(1, 2, 5, 11)), st.sampled_from([1, 1.5, 2, 3, 7.5, np.inf]))
 def test_the_tree_keeps_the_tie_rule(problem, p):
     arrays, Q, k = problem
     assert_as_brute_force(TreeSearcher(arrays, Metric.named("minkowski", p)), arrays, Q, k)
+
+
+@pytest.mark.parametrize("kind", ["rare copies", "one value in most places", "doubling"])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_trees_of_awkward_shapes(kind, threads):
+    """Leaves too large for a node, and lopsided splits; with enough queries that they are taken out of order."""
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((45_000, 3))
+    if kind == "rare copies":
+        rows[::300] = rows[0]
+    elif kind == "doubling":
+        rows = 2.0 ** (100 * rows)
+    else:
+        rows *= rng.random(rows.shape) < 0.2
+    X, Q = [rows[:40_000]], rows[40_000:]
+    with using(Resources("cpu", threads)):
+        searcher = TreeSearcher(X, Metric.named("euclidean"))
+        keys, found = searcher.nearest(Q, 40, np.full(len(Q), np.inf))
+        radii = keys[:, 0] / 2 - 1e-300
+        radii[::50] = keys[::50, -1]
+        starts, _, within = sort_within(*searcher.within(Q, radii), len(Q))
+    expected = BruteSearcher(X, searcher.metric).nearest(Q[::50], 40, np.full(100, np.inf))
+    np.testing.assert_equal((keys[::50], found[::50]), expected)
+    np.testing.assert_equal(within[starts[:-1:50, None] + np.arange(40)], expected[1])
+    assert starts[-1] == np.diff(starts)[::50].sum()
 
 
 @given(problems(widths=(2,)))
@@ -163,6 +188,7 @@ def test_the_screen_passes_few_rows(shape, metric):
 def check_this_cpu(expected):
     assert instruction_set() == expected
     test_the_screen_never_drops_a_neighbour()
+    test_the_tree_keeps_the_tie_rule()
     for metric in SCREENED:
         test_the_widest_rows_do_not_overflow(65_536, metric)
 

@@ -1,5 +1,6 @@
 """Picks the searcher for some rows, and the code for some results. The answers are the same whichever it is."""
 
+import math
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -7,7 +8,7 @@ from ...device import Array, alongside, current_device, is_device_array, to_host
 from . import _results
 from ._bound import MAX_COLUMNS
 from ._brute import BruteSearcher
-from ._metric import COSINE, HAVERSINE, INNER_PRODUCT, MANHATTAN, Metric
+from ._metric import COSINE, INNER_PRODUCT, MANHATTAN, Metric
 from ._screen import ScreenSearcher
 from ._searcher import Searcher
 
@@ -15,11 +16,10 @@ from ._searcher import Searcher
 def _tree_pays(metric: Metric, n_rows: int, d: int) -> bool:
     if metric.kind in (COSINE, INNER_PRODUCT) or metric.p < 1:
         return False
-    if metric.kind == HAVERSINE:
-        return True
-    # A query visits about 2^d leaves. A screen passes rows far faster than brute force does.
-    rows_per_leaf = 2 if metric.kind > MANHATTAN else 512 if d < 5 else 8192
-    return d <= 15 and n_rows >= rows_per_leaf << d
+    if metric.kind > MANHATTAN:  # no screen
+        return d <= 15
+    # Measured on Gaussian rows, the worst for a tree: each further column takes six times the rows to beat the screen.
+    return d + (metric.kind == MANHATTAN) <= 6 + max(math.log(n_rows / 10_000, 6), 0)
 
 
 def build_searcher(arrays: Sequence[Array], metric: Metric, trees: bool = True) -> Searcher:

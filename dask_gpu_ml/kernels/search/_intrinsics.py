@@ -52,7 +52,7 @@ def _squared_gap(builder: Any, x: Any, y: Any) -> Any:
     return builder.fmul(gap, gap)
 
 
-def _larger(builder: Any, x: Any, y: Any) -> Any:
+def larger(builder: Any, x: Any, y: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", x, y), x, y)
 
 
@@ -102,4 +102,4 @@ def _fold(term: Callable[..., Any], add: Callable[..., Any] = ir.IRBuilder.fadd)
 sum_squared_gaps = _fold(_squared_gap)
 sum_products = _fold(ir.IRBuilder.fmul)
 sum_gaps = _fold(_gap)
-max_gap = _fold(_gap, _larger)
+max_gap = _fold(_gap, larger)

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..compile import inner, kernel
+from ._intrinsics import prefetch
 from ._table import frozen
 
 NO_ROW = np.iinfo(np.int64).max  # fills the places for which no neighbour was found
+_AHEAD = 4  # queries whose places in the result are on their way to the cache
 
 
 class Sink(NamedTuple):
@@ -30,14 +32,9 @@ class Sink(NamedTuple):
         heaps = np.repeat(limits[:, None], k, 1), np.full((len(limits), k), NO_ROW), np.full(len(limits), k)
         return cls(*heaps, *flat, np.zeros(1, np.int64))
 
-    def clear(self, queries: np.ndarray, limits: np.ndarray) -> None:
-        self.keys[queries], self.rows[queries], self.free[queries] = limits[:, None], NO_ROW, self.keys.shape[1]
-
-    def nearest(self) -> tuple[np.ndarray, np.ndarray]:
-        """Ends a search for the k best."""
-        keys, rows = np.empty_like(self.keys), self.keys.argsort(axis=1)  # NumPy's sort is vectorised
-        _arrange(self.keys, self.rows, keys, rows)
-        return keys, rows
+    def write(self, keys: np.ndarray, rows: np.ndarray, places: np.ndarray) -> None:
+        """Ends a search for the k best: each query's go, sorted, to its place in ``keys`` and ``rows``."""
+        _arrange(self.keys, self.rows, self.keys.argsort(axis=1), keys, rows, places)  # NumPy's sort is vectorised
 
 
 @inner()
@@ -90,12 +87,23 @@ def _sort_runs(keys: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> None:
 
 
 @kernel(_nrt=False)
-def _arrange(heap_keys: np.ndarray, heap_rows: np.ndarray, all_keys: np.ndarray, all_rows: np.ndarray) -> None:
-    """``all_rows`` comes holding the order of the keys, in which ties are not settled."""
-    for i in range(len(all_keys)):
-        keys, rows, first = all_keys[i], all_rows[i], 0
+def _arrange(
+    heap_keys: np.ndarray,
+    heap_rows: np.ndarray,
+    order: np.ndarray,
+    all_keys: np.ndarray,
+    all_rows: np.ndarray,
+    places: np.ndarray,
+) -> None:
+    """``order`` is that of the keys, in which ties are not settled."""
+    for i in range(len(places)):
+        if i + _AHEAD < len(places):
+            for j in range(0, order.shape[1] + 7, 8):
+                prefetch(all_keys[places[i + _AHEAD]].ctypes.data + 8 * j)
+                prefetch(all_rows[places[i + _AHEAD]].ctypes.data + 8 * j)
+        keys, rows, first = all_keys[places[i]], all_rows[places[i]], 0
         for j in range(len(keys)):
-            keys[j], rows[j] = heap_keys[i, rows[j]], heap_rows[i, rows[j]]
+            keys[j], rows[j] = heap_keys[i, order[i, j]], heap_rows[i, order[i, j]]
         for j in range(1, len(keys) + 1):
             if j == len(keys) or keys[j] != keys[first]:
                 if j - first > 1:

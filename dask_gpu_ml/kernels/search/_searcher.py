@@ -1,6 +1,7 @@
 """What every searcher offers, and how those on the CPU spread a search over blocks of queries and threads."""
 
 import functools
+import itertools
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -35,8 +36,8 @@ class Searcher(ABC):
 
 def _nbytes(value: Any) -> int:
     if isinstance(value, list | tuple):
-        return sum(map(_nbytes, value))
-    if hasattr(value, "indices"):  # a sparse matrix or a tree
+        return sum(map(_nbytes, {id(item): item for item in value}.values()))
+    if hasattr(value, "indices"):  # a sparse matrix
         return value.data.nbytes + value.indices.nbytes
     return getattr(value, "nbytes", 0)
 
@@ -49,12 +50,11 @@ class CpuSearcher(Searcher):
     def scan(self, block: Array, sink: Sink, share: int = 0, shares: int = 1) -> None:
         """Offer the sink every row that it may want, out of one of ``shares`` even shares of the rows."""
 
-    def _nearest_in(self, block: Array, k: int, limits: np.ndarray, share: int, shares: int) -> tuple[Array, Array]:
-        sink = Sink.of(limits, k)
-        self.scan(block, sink, share, shares)
-        return sink.nearest()
+    def order(self, queries: Array) -> np.ndarray | None:
+        """The order in which the queries are best taken, if it matters."""
+        return None
 
-    def _jobs(self, queries: Array, k: int) -> tuple[list[slice], int]:
+    def _blocks(self, queries: Array, k: int) -> tuple[list[Any], int]:
         """Blocks of queries, and into how many shares the rows are cut so that few queries still fill the threads."""
         m, d = queries.shape
         threads = min(resources().threads, 1 + m * self.n_rows // _WORTH_A_THREAD)
@@ -62,27 +62,28 @@ class CpuSearcher(Searcher):
         size = max(min(self.largest_block, _BLOCK_BYTES // row_bytes), 24 if row_bytes < _BLOCK_BYTES else 1)
         if self.divisible and m < 12 * threads and m <= size:
             return [slice(0, m)], threads
-        return split_range(m, pieces=threads * -(-m // (size * threads)) or 1), 1
+        blocks, order = split_range(m, pieces=threads * -(-m // (size * threads)) or 1), self.order(queries)
+        return blocks if order is None else [order[block] for block in blocks], 1
 
     def nearest(self, queries: Array, k: int, limits: Array) -> tuple[Array, Array]:
         queries, limits = to_host(queries), to_host(limits)
-        blocks, shares = self._jobs(queries, k)
-        if len(blocks) == 1:
-            found = thread_map(lambda share: self._nearest_in(queries, k, limits, share, shares), range(shares))
-            return functools.reduce(lambda a, b: merge_nearest(a[0], a[1], b[0], b[1], k)[:2], found)
-        keys, rows = np.empty((len(limits), k)), np.empty((len(limits), k), np.int64)
+        (blocks, shares), places = self._blocks(queries, k), np.arange(len(limits))
+        found = [(np.empty((len(limits), k)), np.empty((len(limits), k), np.int64)) for _ in range(shares)]
 
-        def search(block: slice) -> None:
-            keys[block], rows[block] = self._nearest_in(queries[block], k, limits[block], 0, 1)
+        def search(job: tuple[Any, int]) -> None:
+            block, share = job
+            sink = Sink.of(limits[block], k)
+            self.scan(queries[block], sink, share, shares)
+            sink.write(*found[share], places[block])
 
-        thread_map(search, blocks)
-        return keys, rows
+        thread_map(search, itertools.product(blocks, range(shares)))
+        return functools.reduce(lambda a, b: merge_nearest(a[0], a[1], b[0], b[1], k)[:2], found)
 
     def within(self, queries: Array, limits: Array) -> tuple[Array, Array, Array]:
         queries, limits = to_host(queries), to_host(limits)
-        blocks, shares = self._jobs(queries, 1)
+        (blocks, shares), places = self._blocks(queries, 1), np.arange(len(limits))
 
-        def search(job: tuple[slice, int], room: int = 0) -> tuple[Array, ...]:
+        def search(job: tuple[Any, int], room: int = 0) -> tuple[Array, ...]:
             block, share = job
             room = room or 1 + min(len(limits[block]) * self.n_rows, 1 << 21)  # untouched pages cost nothing
             sink = Sink.of(limits[block], room=room)
@@ -91,11 +92,11 @@ class CpuSearcher(Searcher):
             if count > room:
                 return search(job, count)
             return (
-                sink.found_queries[:count] + block.start,
+                places[block][sink.found_queries[:count]],
                 sink.found_keys[:count].copy(),
                 sink.found_rows[:count].copy(),
             )
 
-        found = thread_map(search, [(block, share) for block in blocks for share in range(shares)])
+        found = thread_map(search, itertools.product(blocks, range(shares)))
         which, keys, rows = map(np.concatenate, zip(*found, strict=True))
         return which, keys, rows

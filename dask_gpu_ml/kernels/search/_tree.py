@@ -1,30 +1,31 @@
-"""Search in few dimensions: SciPy's k-d tree proposes rows, and keys settle the order and the ties."""
+"""Search in few dimensions. SciPy builds a k-d tree, whose levels are merged into wide nodes for `_walk`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ...device import Array, to_host
-from ._brute import measure, measure_all
+from ...device import Array
 from ._copies import distinct_rows
+from ._fan import FAN
 from ._keys import Queries
-from ._metric import CHEBYSHEV, HAVERSINE, Metric
+from ._metric import HAVERSINE, Metric
 from ._results import Sink
 from ._searcher import CpuSearcher
-from ._table import Table, gather, storable
+from ._table import Table, frozen, gather, storable
+from ._walk import Tree, walk
 
-_MARGIN = 1e-9  # far above the tree's rounding, and too narrow to let many more rows in
-_CHORD_ERROR = 1e-14
-_PROPOSALS = 1 << 20  # held at once
 _CURVE_BITS = 16
+
+_Span = tuple[int, int, int]  # as in `Tree.spans`
 
 
 def _along_curve(points: np.ndarray) -> np.ndarray:
     """An order in which points that follow each other are near each other, so that they share cache lines."""
     if len(points) < 4096:
         return np.arange(len(points))
-    d = points.shape[1]
+    points, d = points.astype(np.float64, copy=False), points.shape[1]
     bits = max(1, _CURVE_BITS // d)
     edges = np.sort(points[:: len(points) // 1024], axis=0)
     levels = np.arange(1 << bits)
@@ -37,18 +38,70 @@ def _along_curve(points: np.ndarray) -> np.ndarray:
     return np.argsort(code, kind="stable")
 
 
+def _widened(root: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The order of the points, and `Tree.spans`, for one of SciPy's nodes."""
+    leaves: list[np.ndarray] = []
+    spans: list[_Span] = []
+
+    def parent(children: list[_Span]) -> _Span:
+        if len(children) == 1:
+            return children[0]
+        spans.extend(children)
+        return len(spans) - len(children), len(children), 1 + max(height for *_, height in children)
+
+    def joined(a: list[_Span], b: list[_Span]) -> list[_Span]:
+        return a + b if len(a) + len(b) <= FAN else [parent(a), parent(b)]
+
+    def copies(start: int, count: int) -> list[_Span]:
+        """SciPy leaves any number of equal points in one leaf."""
+        half = count // 2
+        return [(start, count, 0)] if count <= FAN else joined(copies(start, half), copies(start + half, count - half))
+
+    def below(node: Any, start: int) -> list[_Span]:
+        if node.split_dim >= 0:
+            return joined(below(node.lesser, start), below(node.greater, start + node.lesser.children))
+        leaves.append(node.indices)
+        return copies(start, node.children)
+
+    spans.append(parent(below(root, 0)))
+    return np.concatenate(leaves), np.array(spans)
+
+
+def _boxes(points: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    d = len(points)
+    boxes = np.zeros((2 * d, len(spans) + FAN))
+    for height in range(spans[-1, 2] + 1):
+        nodes = np.flatnonzero(spans[:, 2] == height)
+        nodes = nodes[np.argsort(spans[nodes, 0])]
+        edges = np.cumsum(spans[nodes, :2], axis=1).ravel()
+        for bound, half in ((np.minimum, slice(d)), (np.maximum, slice(d, None))):
+            boxes[half, nodes] = bound.reduceat(boxes[half] if height else points, edges, axis=1)[:, ::2]
+    return boxes
+
+
+def _columns(rows: np.ndarray, order: np.ndarray) -> np.ndarray:
+    columns = np.zeros((rows.shape[1], len(rows) + FAN))
+    columns[:, : len(rows)] = rows.take(order, 0).T
+    return columns
+
+
 class TreeSearcher(CpuSearcher):
-    largest_block = 1 << 13
+    largest_block = 1 << 11
     divisible = False
 
     def __init__(self, arrays: Sequence[np.ndarray], metric: Metric) -> None:
         self.arrays, self.metric, self.n_rows = storable(arrays), metric, sum(map(len, arrays))
         table = Table.of(self.arrays)
-        rows, self.next_copy = distinct_rows(table)
-        points = self._points(gather(table, rows))
-        order = _along_curve(points)
-        self.rows = rows[order]
-        self.tree = cKDTree(points[order], leafsize=32, balanced_tree=False)
+        rows, next_copy = distinct_rows(table)
+        values = gather(table, rows)
+        order = _along_curve(values)  # SciPy's passes then stay in the cache
+        rows, values = rows[order], values.take(order, 0)
+        points = self._points(values)
+        order, spans = _widened(cKDTree(points, leafsize=FAN).tree)
+        columns = _columns(values, order)
+        places = columns if points is values else _columns(points, order)
+        links = Table.of(self.arrays, next_copy).next_copy
+        self.tree = Tree(columns, places, _boxes(places, spans), spans, rows[order], links)
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
         if self.metric.kind != HAVERSINE:
@@ -56,49 +109,9 @@ class TreeSearcher(CpuSearcher):
         north, east = rows.T
         return np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
 
-    def _tree_distances(self, keys: np.ndarray) -> np.ndarray:
-        """From above, how far the tree may think a row with such a key is."""
-        keys = np.maximum(keys, 0) + 1e-300
-        if self.metric.kind == HAVERSINE:
-            return 2 * np.sqrt(keys) * (1 + _MARGIN) + _CHORD_ERROR
-        return keys ** (1 if self.metric.kind == CHEBYSHEV else 1 / self.metric.p) * (1 + _MARGIN)
-
-    def nearest(self, queries: Array, k: int, limits: Array) -> tuple[Array, Array]:
-        queries = to_host(queries)
-        queries = queries.toarray() if hasattr(queries, "toarray") else queries
-        order = _along_curve(queries.astype(np.float64, copy=False))
-        keys, rows = super().nearest(queries[order], k, to_host(limits)[order])
-        back = np.empty_like(order)
-        back[order] = np.arange(len(order))
-        return keys.take(back, 0), rows.take(back, 0)
+    def order(self, queries: Array) -> np.ndarray:
+        return _along_curve(queries.toarray() if hasattr(queries, "toarray") else queries)
 
     def scan(self, block: Array, sink: Sink, share: int = 0, shares: int = 1) -> None:
-        table, queries = Table.of(self.arrays, self.next_copy), Queries.of(block)
-        points, pending = self._points(queries.rows), np.arange(block.shape[0])
-        if self.metric.p > 2 and self.metric.kind != CHEBYSHEV and self._may_overflow(points):
-            measure_all(table, self.metric, queries, sink, pending, self.rows)
-        elif len(sink.found_keys):
-            radius = self._tree_distances(sink.keys[:, 0]).max(initial=0)
-            pairs = cKDTree(points).sparse_distance_matrix(self.tree, radius, self.metric.p, output_type="ndarray")
-            measure(table, self.metric, queries, sink, pairs["i"].copy(), self.rows[pairs["j"], None])
-        else:
-            self._scan_nearest(table, queries, points, sink)
-
-    def _may_overflow(self, points: np.ndarray) -> bool:
-        largest = max(abs(points).max(initial=0), abs(self.tree.mins).max(), abs(self.tree.maxes).max(), 1)
-        return self.metric.p * np.log2(2 * largest) > 1000
-
-    def _scan_nearest(self, table: Table, queries: Queries, points: np.ndarray, sink: Sink) -> None:
-        """Ask for one row more than is wanted. A query whose last row may tie with its k-th asks again for more."""
-        pending, count = np.arange(len(points)), sink.keys.shape[1] + 1
-        limits = sink.keys[:, 0].copy()
-        while len(pending) and count <= len(self.rows) // 4:
-            unsettled = []
-            for which in np.array_split(pending, 1 + len(pending) * count // _PROPOSALS):
-                distances, proposed = self.tree.query(points[which], count, p=self.metric.p)
-                measure(table, self.metric, queries, sink, which, self.rows[proposed])
-                unsettled.append(which[distances[:, -1] <= self._tree_distances(sink.keys[which, 0])])
-            pending, count = np.concatenate(unsettled), 4 * count
-            sink.clear(pending, limits[pending])
-        if len(pending):
-            measure_all(table, self.metric, queries, sink, pending, self.rows)
+        tree, queries = Tree._make(map(frozen, self.tree)), Queries.of(block)
+        walk(self.metric, tree, queries, self._points(queries.rows), sink, tree.new_path())
