@@ -82,7 +82,7 @@ class Form:
         wrapped = [
             Shards(parts, lengths, Spec.of(output.empty()))
             if self.kind == "shards"
-            else to_array(parts, output.name, lengths, output.empty(self.device_meta))
+            else to_array(parts, output.name, lengths, output.empty(self.device_meta), stays=True)
             for parts, output in zip(pieces, each, strict=True)
         ]
         return tuple(wrapped) if each is outputs else wrapped[0]

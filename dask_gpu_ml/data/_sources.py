@@ -190,7 +190,7 @@ def recut(parts: Parts, lengths: Sequence[int], target: Sequence[int]) -> Parts:
             Task(None, _cut, parts.nodes[i], lengths[i], int(max(begin - starts[i], 0)), int(end - starts[i]))
             for i in range(first, last)
         ]
-        nodes.append(Task(None, concatenate, List(*cuts)))
+        nodes.append(cuts[0] if len(cuts) == 1 else Task(None, concatenate, List(*cuts)))
     result = Parts.drawing_on(nodes, parts)
     # Values are cut now, so that each worker is sent its own rows only.
     return Parts.of_values(compute(result)) if parts.in_memory and not parts.graph else result

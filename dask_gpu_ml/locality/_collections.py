@@ -57,15 +57,16 @@ def _from_graph(graph: Mapping[Key, Any], keys: list[Key]) -> Parts:
     return dataclasses.replace(parts, reads_source=reads_source)
 
 
-def to_array(parts: Parts, name: str, lengths: Sequence[int] | None, meta: Any) -> Any:
-    """A Dask array of ``parts``, whose type, dtype and trailing shape are those of ``meta``."""
+def to_array(parts: Parts, name: str, lengths: Sequence[int] | None, meta: Any, *, stays: bool = False) -> Any:
+    """A Dask array of ``parts``, with the type, dtype and trailing shape of ``meta``. See `Parts.map` for ``stays``."""
     import dask.array as da
 
-    parts = parts.keyed(name).culled()
-    name = new_name(name)
-    keys: list[Any] = [(name, i, *[0] * (meta.ndim - 1)) for i in range(len(parts))]
-    aliases = {key: Alias(key, target) for key, target in zip(keys, parts.keys, strict=True)}
-    graph = parts.as_dict() | aliases
+    keyed, name = parts.keyed(name, stays=stays), new_name(name)
+    graph = keyed.culled().as_dict()
+    for i, target in enumerate(keyed.keys):
+        key: Any = (name, i, *[0] * (meta.ndim - 1))
+        # A task made just now is nobody else's, and can take the block's key itself.
+        graph[key] = Alias(key, target) if keyed is parts else graph.pop(target).substitute({}, key=key)
     rows = (np.nan,) * len(parts) if lengths is None else tuple(lengths)
     return da.Array(graph, name, (rows, *((size,) for size in meta.shape[1:])), meta=meta)
 

@@ -113,9 +113,9 @@ class Parts:
             graph[key] = make_task(key, device, shared, node, place=place)
         return dataclasses.replace(self, nodes=tuple(map(Alias, keys)), graph=graph, futures=futures)
 
-    def keyed(self, name: str) -> "Parts":
+    def keyed(self, name: str, *, stays: bool = False) -> "Parts":
         """The same parts, each as the value of one key."""
-        return self if all(isinstance(node, Alias) for node in self.nodes) else self.map(name, identity)
+        return self if all(isinstance(node, Alias) for node in self.nodes) else self.map(name, identity, stays=stays)
 
     @property
     def keys(self) -> list[Key]:

@@ -20,9 +20,17 @@ from ._index import Index
 from ._search import Nearest, NearestSearch, RadiusSearch, require_room
 from ._segments import Recipe
 
-_PROGRESS_BLOCK = 2048  # queries; smaller blocks would slow the search
+_SMALLEST_BLOCK = 512  # queries; each block costs a task on every worker
+_PROGRESS_BLOCK = 2048
 _MOST_PROGRESS_BLOCKS = 100
 _NAMED_ORDERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
+
+
+def _blocks_for(n_queries: int, n_parts: int) -> int:
+    """Into how many blocks to cut queries in memory, which come in a part per worker."""
+    if setting("progress") and n_queries > _PROGRESS_BLOCK:
+        return min(n_queries // _PROGRESS_BLOCK, _MOST_PROGRESS_BLOCKS)
+    return max(1, min(n_parts, n_queries // _SMALLEST_BLOCK))
 
 
 class NeighborsBase(Estimator):
@@ -111,13 +119,13 @@ class NeighborsBase(Estimator):
         if (data.form if data else self._index.form).kind == "memory":
             m = len(data.shards) if data else self.n_samples_fit_
             require_room(m * k, "Ask for fewer neighbours")
-            if data and setting("progress") and m > _PROGRESS_BLOCK:
-                data.shards = data.shards.repartition(min(m // _PROGRESS_BLOCK, _MOST_PROGRESS_BLOCKS))
+            if data and (blocks := _blocks_for(m, data.shards.n_shards)) != data.shards.n_shards:
+                data.shards = data.shards.repartition(blocks)
         step = Against(name, self._index.segments(), search.scan, search.combine, search.finish)
         if data is None:
             return self._index.apply_to_own_rows(step, outputs)
         # Dask may cut a frame anew when it optimises the result.
-        lengths = None if data.form.kind == "frame" else data.shards.known_lengths
+        lengths = None if data.form.kind in ("frame", "memory") else data.shards.known_lengths
         return data.apply(batched(step, lengths, search.metric), outputs)
 
     def _how_many(self, n_neighbors: Any, omit_own: bool) -> int:

@@ -9,7 +9,7 @@ from dask.sizeof import sizeof
 
 from ..data import Rows, is_sparse, require_finite
 from ..device import Array, alongside, namespace, split_range, thread_map, to_host
-from ..kernels.search import NO_ROW, Metric, Searcher, build_searcher
+from ..kernels.search import NO_ROW, Metric, Searcher, build_searcher, renumber
 from ._checksums import checksum
 
 _LARGEST_VALUE = 1e150  # sums of squares must stay finite
@@ -64,13 +64,10 @@ class Segment:
     checksums: tuple[int, ...] = ()  # of each part, where Dask may have to compute it again
 
     def positions(self, rows: Array) -> Array:
-        """The searcher's row numbers as positions in the whole index. `NO_ROW` stays."""
-        xp = namespace(rows)
+        """The searcher's row numbers as positions in the whole index. `NO_ROW` stays. Uses ``rows`` up."""
         firsts = np.cumsum([0, *(part.X.shape[0] for part in self.parts)])
         shifts = np.array([part.start for part in self.parts]) - firsts[:-1]
-        if not shifts.any():
-            return rows
-        return rows + xp.asarray([*shifts, 0])[xp.searchsorted(xp.asarray(firsts[1:]), rows, "right")]
+        return renumber(rows, firsts[1:], np.append(shifts, 0)) if shifts.any() else rows
 
     def targets_of(self, rows: Array, classes: Sequence[np.ndarray]) -> Array:
         """The targets of the searcher's rows; for a classifier, as positions in the model's ``classes``."""

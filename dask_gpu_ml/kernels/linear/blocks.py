@@ -5,7 +5,6 @@ the GPU; `_FusedBlock` does the same on a CPU without the copy; `_SparseBlock` n
 """
 
 import functools
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from ...device import Array, current_device, namespace, overlapped, scratch_bytes, to_device, to_host
-from ..aligned import aligned_zeros
+from ..memory import aligned_zeros, scratch
 from .compiled import dense
 
 _CACHE_ITEMS = 1 << 19  # a block is read several times, so on a CPU it must stay in the last-level cache
@@ -187,16 +186,6 @@ def _padded(matrix: np.ndarray) -> np.ndarray:
     return padded
 
 
-_per_thread = threading.local()
-
-
-def _scratch(rows: int, columns: int) -> np.ndarray:
-    """Kept, because Dask's workers return freed memory at once, and would fault it in again for each block."""
-    if getattr(_per_thread, "scratch", np.empty(0)).shape != (rows, columns):
-        _per_thread.scratch = aligned_zeros((rows, columns), np.float64)
-    return _per_thread.scratch
-
-
 class _FusedBlock(Block):
     @functools.cached_property
     def _flat(self) -> tuple[np.ndarray, int, int]:
@@ -212,7 +201,8 @@ class _FusedBlock(Block):
 
     def _buffer(self) -> np.ndarray:
         width = self.X.shape[1]
-        return _scratch(max(8, min(_GRAM_DEPTH, _BUFFER_ITEMS // width // 8 * 8)), _whole_lines(width))
+        rows = max(8, min(_GRAM_DEPTH, _BUFFER_ITEMS // width // 8 * 8))
+        return scratch("block", (rows, _whole_lines(width)), np.float64)
 
     def times(self, coef: np.ndarray) -> Array:
         n, k = len(self.X), coef.shape[1]

@@ -1,6 +1,6 @@
 """Exact search in one process's rows. Screens and trees propose candidates; float64 keys decide."""
 
-from ._choice import build_searcher, merge_nearest, sort_within
+from ._choice import build_searcher, merge_nearest, renumber, sort_within
 from ._metric import METRIC_NAMES, Metric
 from ._results import NO_ROW
 from ._searcher import Searcher
@@ -14,5 +14,6 @@ __all__ = [
     "build_searcher",
     "instruction_set",
     "merge_nearest",
+    "renumber",
     "sort_within",
 ]

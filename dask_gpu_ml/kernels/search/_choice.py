@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from types import ModuleType
 
+import numpy as np
+
 from ...device import Array, alongside, current_device, is_device_array, to_host
 from . import _results
 from ._bound import MAX_COLUMNS
@@ -48,6 +50,11 @@ def merge_nearest(a_keys: Array, a_rows: Array, b_keys: Array, b_rows: Array, k:
     """The best k of two sorted results, beside the first: keys, rows, and the columns of ``[a, b]`` they came from."""
     b_keys, b_rows = alongside(b_keys, a_keys), alongside(b_rows, a_keys)
     return _code_for(a_keys).merge_nearest(a_keys, a_rows, b_keys, b_rows, k)
+
+
+def renumber(rows: Array, ends: np.ndarray, shifts: np.ndarray) -> Array:
+    """Adds ``shifts[i]`` to rows that ``i`` of the sorted ``ends`` are at or below. It may reuse a searcher's array."""
+    return _code_for(rows).renumber(rows, ends, shifts)
 
 
 def sort_within(queries: Array, keys: Array, rows: Array, n_queries: int) -> tuple[Array, Array, Array]:

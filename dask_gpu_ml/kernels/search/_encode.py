@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compile import inner, kernel
+from ..memory import scratch
 from ._bound import (
     LEVELS,
     SMALLEST_UNIT,
@@ -61,7 +62,7 @@ class Visitors(NamedTuple):
     def of(cls, n_queries: int, d: int) -> "Visitors":
         groups, steps = -(-n_queries // GROUP), -(-d // 4)
         return cls(
-            np.empty((groups, steps, GROUP), np.int32),
+            scratch("codes", (groups, steps, GROUP), np.int32),
             np.empty((groups * GROUP, 3), np.float32),
             np.empty(n_queries, np.int64),
             np.empty((n_queries, 2)),
@@ -72,19 +73,19 @@ class Visitors(NamedTuple):
 
 
 @inner()
-def _normalise(row: Any, d: int) -> bool:
+def _normalise(row: Any, out: Any, d: int) -> bool:
     """Scale to unit length; false for a row that has no direction."""
     norm = sum_products(row, row, d)
     factor = 1 / math.sqrt(norm) if norm >= ZERO_NORM else 0.0
     for j in range(d):
-        row[j] *= factor
+        out[j] = row[j] * factor
     return norm >= ZERO_NORM
 
 
 @kernel()
-def normalise(rows: np.ndarray) -> None:
+def normalise(rows: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(rows)):
-        _normalise(doubles(rows[i]), rows.shape[1])
+        _normalise(doubles(rows[i]), doubles(out[i]), rows.shape[1])
 
 
 @kernel()
@@ -94,7 +95,7 @@ def encode_rows(table: Table, kind: int, cell: Cell, row: np.ndarray, values: np
     x, floats, codes = doubles(row), pointer(values.ctypes.data, np.float32), pointer(words.ctypes.data, np.uint8)
     for slot in range(len(cell.rows)):
         widen(table.dtype, address_of(table, cell.rows[slot]), x, d)
-        directed = kind != COSINE or _normalise(x, d)
+        directed = kind != COSINE or _normalise(x, x, d)
         largest = residual(x, doubles(cell.centre), cell.unit, floats, d)
         if largest == np.inf or not directed:
             step, share, norm, spread, total = 0.0, -np.inf, np.inf, 0.0, 0.0

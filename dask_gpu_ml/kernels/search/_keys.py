@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compile import inner, kernel
+from ..memory import scratch
 from ._intrinsics import SUM_LANES, max_gap, pointer, sum_gaps, sum_products, sum_squared_gaps
 from ._metric import CHEBYSHEV, EUCLIDEAN, INNER_PRODUCT, MANHATTAN, MINKOWSKI, ZERO_NORM, Metric
 from ._table import FLOAT32, FLOAT64, widen
@@ -17,7 +18,8 @@ class Queries(NamedTuple):
 
     @classmethod
     def of(cls, block: Any) -> "Queries":
-        rows = np.array(block.toarray() if hasattr(block, "toarray") else block, np.float64, order="C")
+        rows = scratch("queries", block.shape, np.float64)
+        rows[:] = block.toarray() if hasattr(block, "toarray") else block
         return cls(rows, squared_norms(rows), np.empty(rows.shape[1]))
 
 

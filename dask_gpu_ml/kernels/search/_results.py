@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..compile import inner, kernel
+from ..memory import result_array, scratch
 from ._intrinsics import prefetch
 from ._table import frozen
 
@@ -29,8 +30,9 @@ class Sink(NamedTuple):
     @classmethod
     def of(cls, limits: np.ndarray, k: int = 1, room: int = 0) -> "Sink":
         flat = np.empty(room), np.empty(room, np.int64), np.empty(room, np.int64)
-        heaps = np.repeat(limits[:, None], k, 1), np.full((len(limits), k), NO_ROW), np.full(len(limits), k)
-        return cls(*heaps, *flat, np.zeros(1, np.int64))
+        keys, rows = scratch("keys", (len(limits), k), np.float64), scratch("rows", (len(limits), k), np.int64)
+        keys[:], rows[:] = limits[:, None], NO_ROW
+        return cls(keys, rows, np.full(len(limits), k), *flat, np.zeros(1, np.int64))
 
     def write(self, keys: np.ndarray, rows: np.ndarray, places: np.ndarray) -> None:
         """Ends a search for the k best: each query's go, sorted, to its place in ``keys`` and ``rows``."""
@@ -137,9 +139,24 @@ def merge_nearest(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The best k of two sorted results: keys, rows, and the columns of ``[a, b]`` that they came from."""
     shape = len(a_keys), min(k, a_keys.shape[1] + b_keys.shape[1])
-    out = np.empty(shape), np.empty(shape, np.int64), np.empty(shape, np.int32)
+    out = result_array(shape, np.float64), result_array(shape, np.int64), result_array(shape, np.int32)
     _merge(*(frozen(np.ascontiguousarray(array)) for array in (a_keys, a_rows, b_keys, b_rows)), out)
     return out
+
+
+@kernel(_nrt=False)
+def _renumber(rows: np.ndarray, ends: np.ndarray, shifts: np.ndarray) -> None:
+    for i in range(len(rows)):
+        run, span = 0, len(shifts)
+        while span > 1:  # a bisection without branches
+            run += (ends[run + span // 2 - 1] <= rows[i]) * (span // 2)
+            span -= span // 2
+        rows[i] += shifts[run]
+
+
+def renumber(rows: np.ndarray, ends: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    _renumber(rows.reshape(-1), ends, shifts)
+    return rows
 
 
 def sort_within(

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compile import inner, kernel
+from ..memory import scratch
 from ._bound import limit_of
 from ._encode import Cell, Visitors
 from ._intrinsics import lowest_bit, pointer, prefetch
@@ -41,7 +42,7 @@ class Shortlists(NamedTuple):
     @classmethod
     def of(cls, n_queries: int, n_rows: int, d: int, k: int) -> "Shortlists":
         room = min(5 * k + 3 * PANEL, n_rows + 2 * PANEL)
-        lists = np.empty((n_queries, 2 * room), np.int64), np.empty((n_queries, 3), np.int64)
+        lists = scratch("shortlists", (n_queries, 2 * room), np.int64), np.empty((n_queries, 3), np.int64)
         tile = np.empty((GROUP, PANEL), np.float32), np.empty(GROUP, np.uint64)
         return cls(*lists, np.empty((n_queries, 2), np.float32), *tile, k, lift_for(d))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...device import Array, split_range, thread_map
-from ..aligned import aligned_zeros
+from ..memory import aligned_zeros, scratch
 from ._cells import Cells, choose_cells, sample_positions
 from ._copies import distinct_rows
 from ._encode import Cell, Visitors, admit, centre_keys, encode_rows, normalise
@@ -40,10 +40,12 @@ class ScreenSearcher(CpuSearcher):
         self.centres = np.array([cell.centre for cell in self.cells])
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
-        if self.metric.kind == COSINE:
-            rows = rows.copy()
-            normalise(rows)
-        return rows
+        """The rows as the screen sees them, until this thread's next call."""
+        if self.metric.kind != COSINE:
+            return rows
+        points = scratch("points", rows.shape, np.float64)
+        normalise(rows, points)
+        return points
 
     def _assign(self, table: Table, rows: np.ndarray, cells: Cells) -> list[np.ndarray]:
         blocks = split_range(len(rows), pieces=1 + len(rows) * max(table.columns, 128) // _ASSIGN_ITEMS)
@@ -60,8 +62,8 @@ class ScreenSearcher(CpuSearcher):
 
         def encode(own: slice) -> float:
             piece = Cell(codes[own], terms[own], rows[own.start * PANEL : own.stop * PANEL], centre, unit, 0.0)
-            scratch = np.empty(d), np.empty(d, np.float32), np.zeros(steps, np.int32)
-            return encode_rows(table, self.metric.kind, piece, *scratch)
+            one_row = np.empty(d), np.empty(d, np.float32), np.zeros(steps, np.int32)
+            return encode_rows(table, self.metric.kind, piece, *one_row)
 
         radius = max(thread_map(encode, split_range(panels, smallest=1 + 4096 // steps)))
         return Cell(codes, terms, rows, centre, float(unit), radius)

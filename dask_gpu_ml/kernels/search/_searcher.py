@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...device import Array, resources, split_range, thread_map, to_host
+from ..memory import result_array
 from ._metric import Metric
 from ._results import Sink, merge_nearest
 
@@ -68,16 +69,17 @@ class CpuSearcher(Searcher):
     def nearest(self, queries: Array, k: int, limits: Array) -> tuple[Array, Array]:
         queries, limits = to_host(queries), to_host(limits)
         (blocks, shares), places = self._blocks(queries, k), np.arange(len(limits))
-        found = [(np.empty((len(limits), k)), np.empty((len(limits), k), np.int64)) for _ in range(shares)]
+        found = [tuple(result_array((len(limits), k), t) for t in (np.float64, np.int64)) for _ in range(shares)]
 
         def search(job: tuple[Any, int]) -> None:
             block, share = job
             sink = Sink.of(limits[block], k)
             self.scan(queries[block], sink, share, shares)
-            sink.write(*found[share], places[block])
+            sink.write(found[share][0], found[share][1], places[block])
 
         thread_map(search, itertools.product(blocks, range(shares)))
-        return functools.reduce(lambda a, b: merge_nearest(a[0], a[1], b[0], b[1], k)[:2], found)
+        keys, rows = functools.reduce(lambda a, b: merge_nearest(a[0], a[1], b[0], b[1], k)[:2], found)
+        return keys, rows
 
     def within(self, queries: Array, limits: Array) -> tuple[Array, Array, Array]:
         queries, limits = to_host(queries), to_host(limits)

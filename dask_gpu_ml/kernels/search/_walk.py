@@ -49,7 +49,7 @@ def _last_mark(metric: Metric, limit: float) -> int:
         reach = (2 * np.sqrt(reach) + _CHORD_ERROR) ** 2
     elif metric.kind == MINKOWSKI:
         reach = reach ** ((1 if metric.p > 2 else 2) / metric.p) + _UNDERFLOW
-    return np.float64(min(reach * _MARGIN, _LARGEST)).view(np.int64) | (FAN - 1)
+    return int(np.float64(min(reach * _MARGIN, _LARGEST)).view(np.int64)) | (FAN - 1)
 
 
 @inner(forceinline=True)

@@ -1,4 +1,4 @@
-"""`merge_nearest` and `sort_within` of the CPU's results, for CuPy arrays. CuPy's sorts are stable."""
+"""The functions of the CPU's `_results`, for CuPy arrays. CuPy's sorts are stable."""
 
 import cupy
 import numpy as np
@@ -11,6 +11,10 @@ def merge_nearest(a_keys: Array, a_rows: Array, b_keys: Array, b_rows: Array, k:
     queries, by_row = cupy.arange(len(keys))[:, None], rows.argsort(axis=1)
     picks = by_row[queries, keys[queries, by_row].argsort(axis=1)[:, :k]]
     return keys[queries, picks], rows[queries, picks], picks
+
+
+def renumber(rows: Array, ends: np.ndarray, shifts: np.ndarray) -> Array:
+    return rows + cupy.asarray(shifts)[cupy.searchsorted(cupy.asarray(ends), rows, "right")]
 
 
 def sort_within(queries: Array, keys: Array, rows: Array, n_queries: int) -> tuple[Array, Array, Array]:
