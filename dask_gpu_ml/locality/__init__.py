@@ -3,6 +3,7 @@
 from ._addresses import parse_host_port
 from ._calls import DataLostError, awaitable, recovering
 from ._collections import from_collections, to_array, to_frame, to_frame_lazily
+from ._copying import Copying
 from ._fetch import Fetcher
 from ._inspect import locate, rebalance, run_on_hosts
 from ._layout import Host, Layout, Worker
@@ -15,6 +16,7 @@ from ._tasks import granted
 
 __all__ = [
     "Against",
+    "Copying",
     "DataLostError",
     "Fetcher",
     "Host",

@@ -42,8 +42,12 @@ def worker_runs(parts: Parts, layout: Layout) -> list[Run]:
     ]
 
 
+def run_budget(worker: Worker) -> int:
+    return min(worker.capacity.memory_limit // _RUN_SHARE or _RUN_BYTES, _RUN_BYTES)
+
+
 def _within_budget(worker: Worker) -> Iterator[tuple[int, ...]]:
-    budget = min(worker.capacity.memory_limit // _RUN_SHARE or _RUN_BYTES, _RUN_BYTES)
+    budget = run_budget(worker)
     run: list[int] = []
     size = 0
     for part, nbytes in zip(worker.parts, worker.part_bytes, strict=True):
@@ -161,7 +165,8 @@ class Tasks:
         stage: str = "",
     ) -> Key:
         key = self._names[stage], len(self.graph)
-        self.graph[key] = make_task(key, self.device, function, *arguments, place=Place(worker))
+        place = Place(worker, fetching=any(isinstance(run, Run) and run.fetched for run in arguments))
+        self.graph[key] = make_task(key, self.device, function, *arguments, place=place)
         return key
 
     def scan_and_combine(

@@ -68,7 +68,7 @@ class Pins(SchedulerPlugin):
         place, held = task.run_spec.place, Counter[str]()
         for anchor in map(self._scheduler.tasks.__getitem__, task.run_spec.anchors):
             held.update({worker.address: anchor.get_nbytes() for worker in anchor.who_has or ()})
-        if self._usable(place.worker) and (place.worker in held or not held):
+        if self._usable(place.worker) and (place.fetching or place.worker in held or not held):
             wanted = {place.worker}
         else:
             most = max(held.values(), default=0)

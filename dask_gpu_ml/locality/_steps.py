@@ -9,10 +9,11 @@ from typing import Any, Protocol
 from dask.task_spec import Alias
 
 from ._calls import recovering
+from ._copying import Copying, Rota, rotas
 from ._gpus import each_on_its_gpu, on_their_gpus
 from ._layout import survey
 from ._parts import Parts
-from ._placement import Tasks, placed, whole_run, worker_runs
+from ._placement import Tasks, placed, whole_run
 from ._reduce import stays_lazy
 from ._settings import setting
 from ._submit import current_client, persist, sent_ahead
@@ -73,11 +74,15 @@ class Against:
     scan: Callable[[Sequence[Any], Any], Any]
     combine: Callable[[list[Any]], Any]
     finish: Callable[[Any, Any], Any]
+    copying: Copying | None = None
 
     def plan(self, parts: Parts) -> Callable[[Parts], Parts]:
         client = current_client(self.index) if self.index.futures else None
-        runs = worker_runs(self.index, survey(self.index, client, recent=True)) if client else [whole_run(self.index)]
-        return functools.partial(self._meet, runs, setting("device"))
+        if client is None:
+            return functools.partial(self._meet, [Rota([whole_run(self.index)])], setting("device"))
+        copying = self.copying if len(parts) > 1 and setting("placement") == "worker" else None
+        hosts = rotas(self.index, survey(self.index, client, recent=True), copying)
+        return functools.partial(self._meet, hosts, setting("device"))
 
     def on_exec_nodes(self, parts: Parts) -> Parts | None:
         client = current_client(self.index) if self.index.futures else None
@@ -85,10 +90,14 @@ class Against:
             return None
         device = setting("device")
         with placed(self.index, client, "host", device, lasting=True) as placement:
-            return placement.attempt(lambda runs: persist(self._meet(runs, device, parts, placement.receipts)))
+            return placement.attempt(lambda runs: persist(self._meet([Rota(runs)], device, parts, placement.receipts)))
 
-    def _meet(self, runs: list[Run], device: str, parts: Parts, *more: Parts) -> Parts:
+    def _meet(self, hosts: list[Rota], device: str, parts: Parts, *more: Parts) -> Parts:
         tasks = Tasks(self.name, device)
+        hosts = [host.merged(Tasks("merge-index", device, tasks.graph)) for host in hosts]
         steps = functools.partial(on_their_gpus, self.scan, self.combine), self.combine, self.finish
-        keys = [tasks.scan_and_combine(runs, *steps, node, turn=i) for i, node in enumerate(parts.nodes)]
+        keys = [
+            tasks.scan_and_combine([run for host in hosts for run in host.turn(i)], *steps, node, turn=i)
+            for i, node in enumerate(parts.nodes)
+        ]
         return tasks.parts(keys, parts, self.index, *more)

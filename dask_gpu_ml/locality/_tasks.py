@@ -71,6 +71,7 @@ class Run:
     worker: str | None = None
     exec_node: str | None = None
     threads: int | None = None  # None: the worker's own
+    fetched: bool = False  # whether the worker is to fetch the parts that it lacks, rather than leave the task
 
     @property
     def dependencies(self) -> frozenset[Key]:
@@ -146,6 +147,7 @@ class Place(NamedTuple):
 
     worker: str | None = None
     firm: bool = True  # if not, an idle worker may take it where Dask expects a gain
+    fetching: bool = False  # if so, on ``worker`` wherever the argument lies
 
 
 @dataclass(frozen=True, repr=False)

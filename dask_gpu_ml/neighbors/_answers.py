@@ -23,19 +23,27 @@ def rows_only(found: Nearest) -> Array:
     return found.rows
 
 
-def _ragged(values: Array, starts: Array) -> np.ndarray:
-    result = np.empty(len(starts) - 1, object)
-    for i, (start, stop) in enumerate(itertools.pairwise(starts.tolist())):
+def flat(distances: bool, found: Within) -> tuple[Array, ...]:
+    """Each query's count, and what `ragged` cuts by those."""
+    counts = found.starts[1:] - found.starts[:-1]
+    return (counts, found.distances, found.rows) if distances else (counts, found.rows)
+
+
+def ragged(values: Array, counts: Array) -> np.ndarray:
+    result = np.empty(len(counts), object)
+    for i, (start, stop) in enumerate(itertools.pairwise(itertools.accumulate(counts.tolist(), initial=0))):
         result[i] = values[start:stop]
     return result
 
 
 def ragged_distances_and_rows(found: Within) -> tuple[np.ndarray, np.ndarray]:
-    return _ragged(found.distances, found.starts), _ragged(found.rows, found.starts)
+    counts, distances, rows = flat(True, found)
+    return ragged(distances, counts), ragged(rows, counts)
 
 
 def ragged_rows(found: Within) -> np.ndarray:
-    return _ragged(found.rows, found.starts)
+    counts, rows = flat(False, found)
+    return ragged(rows, counts)
 
 
 def graph(mode: str, n_fitted: int, found: Nearest | Within) -> Any:

@@ -13,24 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 from ..base import Estimator, fitting
 from ..data import Dataset, Output, as_leaf, as_leaves
 from ..kernels.search import METRIC_NAMES, Metric
-from ..locality import Against, recovering, setting
+from ..locality import Against, recovering
 from . import _answers
-from ._batching import batched
+from ._batching import batched, in_blocks, likely_count
 from ._index import Index
 from ._search import Nearest, NearestSearch, RadiusSearch, require_room
 from ._segments import Recipe
 
-_SMALLEST_BLOCK = 512  # queries; each block costs a task on every worker
-_PROGRESS_BLOCK = 2048
-_MOST_PROGRESS_BLOCKS = 100
 _NAMED_ORDERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
-
-
-def _blocks_for(n_queries: int, n_parts: int) -> int:
-    """Into how many blocks to cut queries in memory, which come in a part per worker."""
-    if setting("progress") and n_queries > _PROGRESS_BLOCK:
-        return min(n_queries // _PROGRESS_BLOCK, _MOST_PROGRESS_BLOCKS)
-    return max(1, min(n_parts, n_queries // _SMALLEST_BLOCK))
 
 
 class NeighborsBase(Estimator):
@@ -106,27 +96,35 @@ class NeighborsBase(Estimator):
     def _describe_targets(self, data: Dataset, first: bool) -> None:
         pass
 
+    def _queries(self, X: Any) -> Dataset | None:
+        """None stands for the fitted rows."""
+        data = None if X is None else self._new_data(X)
+        if data and data.form.kind == "memory":
+            data.shards = in_blocks(data.shards)
+        return data
+
+    def _in_memory(self, queries: Dataset | None) -> bool:
+        return (queries or self._index).form.kind == "memory"
+
     @recovering
     def _run(
         self,
         name: str,
-        X: Any,
+        queries: Dataset | None,
         search: NearestSearch | RadiusSearch,
         outputs: Output | tuple[Output, ...],
         k: int = 0,
     ) -> Any:
-        data = None if X is None else self._new_data(X)
-        if (data.form if data else self._index.form).kind == "memory":
-            m = len(data.shards) if data else self.n_samples_fit_
+        m = likely_count(queries.shards) if queries else self.n_samples_fit_
+        if self._in_memory(queries):
             require_room(m * k, "Ask for fewer neighbours")
-            if data and (blocks := _blocks_for(m, data.shards.n_shards)) != data.shards.n_shards:
-                data.shards = data.shards.repartition(blocks)
-        step = Against(name, self._index.segments(), search.scan, search.combine, search.finish)
-        if data is None:
+        copying = self._index.copying(m, self.n_features_in_)
+        step = Against(name, self._index.segments(), search.scan, search.combine, search.finish, copying)
+        if queries is None:
             return self._index.apply_to_own_rows(step, outputs)
         # Dask may cut a frame anew when it optimises the result.
-        lengths = None if data.form.kind in ("frame", "memory") else data.shards.known_lengths
-        return data.apply(batched(step, lengths, search.metric), outputs)
+        lengths = None if queries.form.kind in ("frame", "memory") else queries.shards.known_lengths
+        return queries.apply(batched(step, lengths, search.metric), outputs)
 
     def _how_many(self, n_neighbors: Any, omit_own: bool) -> int:
         check_is_fitted(self)
@@ -155,7 +153,7 @@ class NeighborsBase(Estimator):
     ) -> Any:
         index = self._index
         search = NearestSearch(k, index.recipe.metric, result, own if X is None else None, targets, index.classes)
-        return self._run(name, X, search, outputs, k)
+        return self._run(name, self._queries(X), search, outputs, k)
 
     def _own(self, X: Any, include_self: bool) -> str | None:
         if include_self and X is not None:

@@ -1,4 +1,4 @@
-"""Searches small partitions of queries together, since every block of queries reads the whole index."""
+"""Sizes the blocks of queries. Each reads the whole index, and costs a task on every worker that holds some."""
 
 import functools
 import itertools
@@ -7,12 +7,32 @@ from dataclasses import dataclass
 
 from dask.task_spec import List
 
-from ..data import Rows, concatenate, recut
+from ..data import Rows, Shards, concatenate, recut
 from ..kernels.search import Metric
-from ..locality import Parts, Step
+from ..locality import Parts, Step, setting
 from ._segments import require_searchable
 
 _BLOCK = 2048  # queries
+_SMALLEST_BLOCK = 512  # of queries in memory, where a few blocks keep the workers busy while they arrive
+_MOST_PROGRESS_BLOCKS = 100
+_MANY_PARTS = 4
+_UNCOUNTED_PART = 10_000  # rows; a low guess
+
+
+def in_blocks(queries: Shards) -> Shards:
+    """For queries in memory, which come in a part per worker."""
+    if setting("progress") and len(queries) > _BLOCK:
+        blocks = min(len(queries) // _BLOCK, _MOST_PROGRESS_BLOCKS)
+    else:
+        blocks = max(1, min(queries.n_shards, len(queries) // _SMALLEST_BLOCK))
+    return queries if blocks == queries.n_shards else queries.repartition(blocks)
+
+
+def likely_count(queries: Shards) -> int:
+    """Without computing them. Data is seldom cut into many parts unless it is large."""
+    if queries.known_lengths is not None:
+        return len(queries)
+    return _UNCOUNTED_PART * queries.n_shards if queries.n_shards >= _MANY_PARTS else 0
 
 
 def batched(step: Step, lengths: Sequence[int] | None, metric: Metric) -> Step:

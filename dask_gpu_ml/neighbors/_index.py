@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,11 +12,16 @@ from distributed import Client
 
 from ..data import Dataset, Form, Output, Rows, Shards
 from ..device import to_host
-from ..locality import DataLostError, Parts, Step, current_client, map_runs, recovering
+from ..kernels.search import TREE_COLUMNS
+from ..locality import Copying, DataLostError, Parts, Step, current_client, map_runs, recovering
 from ._batching import batched
-from ._segments import Recipe, build_segment, changed, labels_of, part_of, summary_of, verified
+from ._segments import Recipe, build_segment, changed, labels_of, merged, part_of, summary_of, verified
 
 _QUERY_BLOCK = 1 << 14  # rows of in-memory data that go round the workers together, when it is its own query
+_WORTH_COPIES = 4096  # queries
+_TREE_ROWS_COPIED = 16  # between two workers, in the time of a query
+_QUERIES_PER_TREE_ROW = 3  # that take as long as sending it and building it into a tree
+_MOSTLY_SCAN = 1 << 26  # values in an index
 
 
 class _Held(NamedTuple):
@@ -144,6 +150,19 @@ class Index:
 
     def segments(self) -> Parts:
         return _joined(batch.held().segments for batch in self.batches)
+
+    def copying(self, n_queries: int, n_features: int) -> Copying | None:
+        """Whether so many queries repay copies of the index, or one merged of a host's segments.
+
+        Every segment costs each query a few microseconds besides its scan, and a tree costs little else.
+        """
+        rows_per_query = self.n_rows / max(n_queries, 1)
+        tree = n_features <= TREE_COLUMNS
+        if n_queries < _WORTH_COPIES or (tree and rows_per_query > _TREE_ROWS_COPIED):
+            return None
+        mostly_scan = not tree and self.n_rows * n_features > _MOSTLY_SCAN
+        from_workers = math.inf if mostly_scan else 1 + rows_per_query * (_QUERIES_PER_TREE_ROW if tree else 1)
+        return Copying(functools.partial(merged, self.recipe), from_workers)
 
     def _lengths(self) -> tuple[int, ...]:
         return tuple(n for batch in self.batches for *_, n in batch.held().places)

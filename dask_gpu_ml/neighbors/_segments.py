@@ -100,6 +100,12 @@ def build_segment(recipe: Recipe, first: int, checked: bool, run: Sequence[tuple
     return replace(_searchable(recipe, parts), labels=labels, checksums=tuple(checksums))
 
 
+def merged(recipe: Recipe, segments: Sequence[Segment]) -> Segment:
+    """In the order of the whole index, since a searcher gives a tie to its own lower row."""
+    parts = (rows for segment in segments for rows in segment.parts)
+    return _searchable(recipe, sorted(parts, key=lambda rows: rows.start or 0))
+
+
 def _searchable(recipe: Recipe, parts: list[Rows]) -> Segment:
     for rows in parts:
         require_searchable(rows, recipe.metric)

@@ -1,5 +1,6 @@
 """Neighbours without targets."""
 
+import functools
 import numbers
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -9,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from ..data import Output
+from ..data import Dataset, Output
 from . import _answers
 from ._base import NeighborsBase
 from ._search import RadiusSearch, Within
@@ -44,13 +45,14 @@ class NearestNeighbors(NeighborsBase):
         self.metric, self.p, self.metric_params, self.n_jobs = metric, p, metric_params, n_jobs
 
     def _within(
-        self, name: str, X: Any, radius: Any, result: Callable[[Within], Any], outputs: Output | tuple[Output, ...]
+        self, name: str, queries: Dataset | None, radius: Any, result: Callable[[Within], Any], outputs: Any
     ) -> Any:
         radius = self.radius if radius is None else radius
         lowest = -float("inf") if self.effective_metric_ == "inner_product" else 0
         if not isinstance(radius, numbers.Real) or not float(radius) >= lowest:
             raise ValueError(f"radius must be one number, {lowest} or more; got {radius!r}.")
-        return self._run(name, X, RadiusSearch(float(radius), self._index.recipe.metric, result, X is None), outputs)
+        search = RadiusSearch(float(radius), self._index.recipe.metric, result, queries is None)
+        return self._run(name, queries, search, outputs)
 
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
@@ -60,18 +62,22 @@ class NearestNeighbors(NeighborsBase):
         Results are sorted whatever ``sort_results`` says. X and the form of the results are as in `kneighbors`.
         """
         check_is_fitted(self)
-        rows = Output("indices", (), object)
+        queries, rows = self._queries(X), Output("indices", (), object)
+        search = functools.partial(self._within, "radius-neighbors", queries, radius)
+        if self._in_memory(queries):  # cut up here, because Dask is slow to send many small arrays
+            counts, *flat = search(functools.partial(_answers.flat, return_distance), ())
+            found = [_answers.ragged(values, counts) for values in flat]
+            return tuple(found) if return_distance else found[0]
         if not return_distance:
-            return self._within("radius-neighbors", X, radius, _answers.ragged_rows, rows)
-        outputs = Output("distances", (), object), rows
-        return self._within("radius-neighbors", X, radius, _answers.ragged_distances_and_rows, outputs)
+            return search(_answers.ragged_rows, rows)
+        return search(_answers.ragged_distances_and_rows, (Output("distances", (), object), rows))
 
     def radius_neighbors_graph(
         self, X: Any = None, radius: float | None = None, mode: str = "connectivity", sort_results: bool = False
     ) -> Any:
         """`radius_neighbors` as a CSR matrix (queries, fitted rows); for Dask input, in blocks."""
         check_is_fitted(self)
-        return self._within("radius-neighbors-graph", X, radius, *self._graph(mode))
+        return self._within("radius-neighbors-graph", self._queries(X), radius, *self._graph(mode))
 
 
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):

@@ -14,12 +14,14 @@ from ._metric import COSINE, INNER_PRODUCT, MANHATTAN, Metric
 from ._screen import ScreenSearcher
 from ._searcher import Searcher
 
+TREE_COLUMNS = 15  # at most
+
 
 def _tree_pays(metric: Metric, n_rows: int, d: int) -> bool:
     if metric.kind in (COSINE, INNER_PRODUCT) or metric.p < 1:
         return False
     if metric.kind > MANHATTAN:  # no screen
-        return d <= 15
+        return d <= TREE_COLUMNS
     # Measured on Gaussian rows, the worst for a tree: each further column takes six times the rows to beat the screen.
     return d + (metric.kind == MANHATTAN) <= 6 + max(math.log(n_rows / 10_000, 6), 0)
 
