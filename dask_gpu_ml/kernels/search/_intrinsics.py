@@ -29,13 +29,13 @@ def pointer(_: Any, address: Any, item: Any) -> Any:
     return result(types.intp, item), lambda c, builder, _, args: builder.inttoptr(args[0], c.get_value_type(result))
 
 
+def _prefetch(builder: Any, address: Any) -> None:
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.inttoptr(address, I8.as_pointer()), I32(0), I32(3), I32(1))
+
+
 @intrinsic
 def prefetch(_: Any, address: Any) -> Any:
-    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        target = builder.inttoptr(args[0], I8.as_pointer())
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), target, I32(0), I32(3), I32(1))
-
-    return types.void(types.intp), build
+    return types.void(types.intp), lambda context, builder, _, args: _prefetch(builder, args[0])
 
 
 @intrinsic
@@ -60,10 +60,11 @@ def _fold(term: Callable[..., Any], add: Callable[..., Any] = ir.IRBuilder.fadd)
     """``fold(x, y, n)`` over two pointers to floats, in float64 and in the one order that defines every key.
 
     Column j is added to lane j % 8, in column order. The lanes are then halved: i + 4 onto i, i + 2, i + 1.
+    A fourth argument is the address of another row like x, which meanwhile arrives from memory.
     """
 
-    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        *rows, n = args
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows, n, ahead = args[:2], args[2], args[3] if signature.args[3] == types.intp else None
         total = cgutils.alloca_once_value(builder, _SUMS([0.0] * SUM_LANES))
 
         def accumulate(vectors: list[Any]) -> None:
@@ -85,6 +86,9 @@ def _fold(term: Callable[..., Any], add: Callable[..., Any] = ir.IRBuilder.fadd)
         steps = builder.udiv(n, I64(SUM_LANES))
         with cgutils.for_range(builder, steps) as loop:
             accumulate([whole(row, loop.index) for row in rows])
+            if ahead is not None:
+                step_bytes = SUM_LANES * signature.args[0].dtype.bitwidth // 8
+                _prefetch(builder, builder.add(ahead, builder.mul(loop.index, I64(step_bytes))))
         start = builder.mul(steps, I64(SUM_LANES))
         with builder.if_then(builder.icmp_signed("<", start, n)):
             accumulate([padded(row, start) for row in rows])
@@ -93,8 +97,8 @@ def _fold(term: Callable[..., Any], add: Callable[..., Any] = ir.IRBuilder.fadd)
             lanes = add(builder, lanes, pick(builder, lanes, [(lane + half) % SUM_LANES for lane in range(SUM_LANES)]))
         return builder.extract_element(lanes, I32(0))
 
-    def fold(_: Any, x: Any, y: Any, n: Any) -> Any:
-        return types.float64(x, y, types.intp), build
+    def fold(_: Any, x: Any, y: Any, n: Any, ahead: Any = None) -> Any:
+        return types.float64(x, y, types.intp, ahead or types.Omitted(None)), build
 
     return intrinsic(fold)
 

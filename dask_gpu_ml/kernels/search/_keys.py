@@ -44,26 +44,26 @@ def cosine_key(product: float, row_norm: float, query_norm: float) -> float:
 
 
 @inner()
-def _folded_key(kind: int, x: Any, q: Any, n: int, query_norm: float) -> float:
+def _folded_key(kind: int, x: Any, q: Any, n: int, query_norm: float, ahead: int) -> float:
     if kind == EUCLIDEAN:
-        return sum_squared_gaps(x, q, n)
+        return sum_squared_gaps(x, q, n, ahead)
     if kind == MANHATTAN:
-        return sum_gaps(x, q, n)
+        return sum_gaps(x, q, n, ahead)
     if kind == CHEBYSHEV:
         return max_gap(x, q, n)
-    product = sum_products(x, q, n)
+    product = sum_products(x, q, n, ahead)
     return 0.0 - product if kind == INNER_PRODUCT else cosine_key(product, sum_products(x, x, n), query_norm)
 
 
 @inner()
-def screened_key(kind: int, dtype: int, address: int, q: Any, n: int, query_norm: float, scratch: int) -> float:
-    """The key of the row at ``address``, for any metric but minkowski and haversine."""
+def screened_key(kind: int, dtype: int, address: int, q: Any, n: int, query_norm: float, scratch: int, ahead: int) -> float:
+    """The key of the row at ``address``, for any metric but minkowski and haversine. It fetches the row ``ahead``."""
     if dtype == FLOAT32:
-        return _folded_key(kind, pointer(address, np.float32), q, n, query_norm)
+        return _folded_key(kind, pointer(address, np.float32), q, n, query_norm, ahead)
     if dtype != FLOAT64:
         widen(dtype, address, pointer(scratch, np.float64), n)
         address = scratch
-    return _folded_key(kind, pointer(address, np.float64), q, n, query_norm)
+    return _folded_key(kind, pointer(address, np.float64), q, n, query_norm, ahead)
 
 
 @inner()
@@ -92,7 +92,7 @@ def _minkowski_key(x: Any, q: Any, n: int, p: float) -> float:
 def key(metric: Metric, dtype: int, address: int, q: Any, n: int, query_norm: float, scratch: int) -> float:
     """The key of the row at ``address`` for the float64 query at ``q``. ``scratch`` has room for a row."""
     if metric.kind < MINKOWSKI:
-        return screened_key(metric.kind, dtype, address, q, n, query_norm, scratch)
+        return screened_key(metric.kind, dtype, address, q, n, query_norm, scratch, address)
     x = pointer(scratch, np.float64)
     widen(dtype, address, x, n)
     if metric.kind == MINKOWSKI:

@@ -128,15 +128,17 @@ def _measure(
     for i in range(n):
         rows[i] = cell.rows[rows[i]]
     span = min(table.row_bytes, _PREFETCH_BYTES)
-    ahead = _PREFETCH_BYTES // max(span, 256)
-    for i in range(-ahead, n):
-        if i + ahead < n:
-            address = address_of(table, rows[i + ahead])
-            for offset in range(0, span + 63, 64):
-                prefetch(address + offset)
-        if i < 0 or scores[i] > visitors.terms[visitor, LIMIT] or scores[i] <= done:
+    lead = _PREFETCH_BYTES // max(span, 256)
+    for i in range(min(lead, n)):
+        address = address_of(table, rows[i])
+        for offset in range(0, span + 63, 64):
+            prefetch(address + offset)
+    for i in range(n):
+        ahead = address_of(table, rows[min(i + lead, n - 1)])
+        prefetch(ahead + table.row_bytes - 1)  # the key leaves out the last few columns
+        if scores[i] > visitors.terms[visitor, LIMIT] or scores[i] <= done:
             continue
-        key = screened_key(kind, table.dtype, address_of(table, rows[i]), q, d, norm, scratch)
+        key = screened_key(kind, table.dtype, address_of(table, rows[i]), q, d, norm, scratch, ahead)
         if key <= sink.keys[query, 0]:
             offer(sink, query, key, rows[i], table.next_copy)
             limit = _true_limit(kind, d, visitors, visitor, sink)
