@@ -140,8 +140,10 @@ def fitted(bench: Bench, X: np.ndarray, partitions: int = 2 * CORES, **options: 
     return bench.on_cluster(lambda: NearestNeighbors(**options).fit(rows))()
 
 
-def ours(bench: Bench, X: np.ndarray, Q: np.ndarray, k: int, metric: str = "euclidean") -> dict[str, Work]:
-    here, there = NearestNeighbors(metric=metric).fit(X), fitted(bench, X, metric=metric)
+def ours(
+    bench: Bench, X: np.ndarray, Q: np.ndarray, k: int, metric: str = "euclidean", partitions: int = 2 * CORES
+) -> dict[str, Work]:
+    here, there = NearestNeighbors(metric=metric).fit(X), fitted(bench, X, partitions, metric=metric)
     return {"cluster": bench.on_cluster(lambda: there.kneighbors(Q, k)), "in memory": lambda: here.kneighbors(Q, k)}
 
 
@@ -223,6 +225,15 @@ def variations(bench: Bench) -> None:
         compare(names[2], "at most ten times", works)
 
 
+def many_queries(bench: Bench) -> None:
+    """A small index, which the workers copy."""
+    for n, d, m, partitions in ((20_000, 64, 200_000, 4), (20_000, 64, 200_000, 1), (100_000, 2, 1_000_000, 4)):
+        if bench.wanted(name := f"many queries: {n:,} x {d} in {partitions}, {m:,} queries"):
+            X, Q = Case("", "", n, d, m, dtype="float32" if d > 8 else "float64").data(bench)
+            searches = ours(bench, X, Q, 10, partitions=partitions)
+            bench.compare(name, searches, peers(bench, X, Q, 10), checker(X, Q, 10), "3x" if d > 8 else "1x")
+
+
 def small_inputs(bench: Bench) -> None:
     for d in (4, 32, 256):
         if bench.wanted(name := f"small: fit and search 1,000 x {d} in memory"):
@@ -241,6 +252,7 @@ def run(bench: Bench) -> None:
     for case in cases():
         if bench.wanted(case.name):
             against_peers(bench, case.name, case.target, *case.data(bench), case.k, case.metric)
+    many_queries(bench)
     variations(bench)
     small_inputs(bench)
     if bench.scale >= 1 and bench.wanted(name := "main: first search"):

@@ -105,7 +105,7 @@ def apply(
     form, each = Form.of(data), outputs if isinstance(outputs, tuple) else (outputs,)
     parts = prepare(shards.parts)
     # Without divisions, Dask can assign only a lazy result back to its frame; a persisted one it would shuffle.
-    results = None if form.as_frames(each) and not data.known_divisions else step.on_exec_nodes(parts)
+    results = None if form.as_frames(each) and not data.known_divisions else step.eagerly(parts)
     if results is None:
         plan = step.plan(parts)
         if form.as_frames(each):

@@ -99,7 +99,7 @@ class Predictor:
             job = dataclasses.replace(job, selection="x")
         job = self._tried(job, shards, sample)
         step = PerPart(_STEP, job)
-        results = step.on_exec_nodes(shards.parts) or step.plan(shards.parts)(shards.parts)
+        results = step.eagerly(shards.parts) or step.plan(shards.parts)(shards.parts)
         if job.selection is None:
             return Shards(results, shards.known_lengths, map_leaves(Spec.of, job.outputs))
         spec = map_leaves(Spec.of, gain((take_rows(sample, np.arange(0)), job.outputs)))

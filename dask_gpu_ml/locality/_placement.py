@@ -24,7 +24,7 @@ logger = logging.getLogger("dask_gpu_ml.locality")
 
 T = TypeVar("T")
 
-_FAN_IN = 8
+FAN_IN = 8
 _RUN_SHARE = 8  # a run's parts must be in memory together, so it takes this fraction of a worker's limit
 _RUN_BYTES = 1 << 31
 _HOST_SHARE = 0.6  # of the exec node's limit, against which mapped memory counts: Dask spills from there on
@@ -196,17 +196,17 @@ class Tasks:
                 function = functools.partial(_carrying, scan) if arguments and run is hosts[0][0] else scan
                 key = self.add(function, run, *arguments, worker=run.worker)
                 by_worker.setdefault(run.worker, []).append((key, run.worker))
-            width = 1 if len(host) > _FAN_IN and len(by_worker) > 1 else len(host)
+            width = 1 if len(host) > FAN_IN and len(by_worker) > 1 else len(host)
             levels.append([item for own in by_worker.values() for item in self._narrow(own, combine, width)])
         level = levels[0] if len(levels) == 1 else [self._narrow(host, combine, 1)[0] for host in levels]
-        level = self._narrow(level, combine, _FAN_IN)
+        level = self._narrow(level, combine, FAN_IN)
         last = functools.partial(_finish, combine, finish)
         return self.add(last, _listed(level), worker=level[0][1], stage="-combine")
 
     def _narrow(self, level: _Level, combine: Callable[[list[Any]], Any], width: int) -> _Level:
         """Each group is combined where its first result is, so no worker hears from all the others."""
         while len(level) > width:
-            groups = (level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN))
+            groups = (level[i : i + FAN_IN] for i in range(0, len(level), FAN_IN))
             level = [
                 (self.add(combine, _listed(group), worker=worker, stage="-combine") if rest else key, worker)
                 for group in groups

@@ -20,6 +20,7 @@ from ._index import Index
 from ._search import Nearest, NearestSearch, RadiusSearch, require_room
 from ._segments import Recipe
 
+_FEW_NEIGHBOURS = 2048
 _NAMED_ORDERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
 
@@ -116,10 +117,11 @@ class NeighborsBase(Estimator):
         k: int = 0,
     ) -> Any:
         m = likely_count(queries.shards) if queries else self.n_samples_fit_
-        if self._in_memory(queries):
+        if in_memory := self._in_memory(queries):
             require_room(m * k, "Ask for fewer neighbours")
         copying = self._index.copying(m, self.n_features_in_)
-        step = Against(name, self._index.segments(), search.scan, search.combine, search.finish, copying)
+        small_scan = search.small_scan if queries and in_memory and m * k <= _FEW_NEIGHBOURS else None
+        step = Against(name, self._index.segments(), search.scan, search.combine, search.finish, copying, small_scan)
         if queries is None:
             return self._index.apply_to_own_rows(step, outputs)
         # Dask may cut a frame anew when it optimises the result.

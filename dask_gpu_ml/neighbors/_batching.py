@@ -60,8 +60,8 @@ class _Batched:
     def name(self) -> str:
         return self.step.name
 
-    def on_exec_nodes(self, parts: Parts) -> Parts | None:
-        results = self.step.on_exec_nodes(self._joined(parts))
+    def eagerly(self, parts: Parts) -> Parts | None:
+        results = self.step.eagerly(self._joined(parts))
         return None if results is None else self._split(results)
 
     def plan(self, parts: Parts) -> Callable[[Parts], Parts]:

@@ -185,6 +185,6 @@ class Index:
         block = _QUERY_BLOCK if form.kind == "memory" else None
         rows = _joined(batch.rows(batch.held(), block) for batch in self.batches)
         step = batched(step, None if block else self._lengths(), self.recipe.metric)
-        results = step.on_exec_nodes(rows) or step.plan(rows)(rows)
+        results = step.eagerly(rows) or step.plan(rows)(rows)
         labels = _joined(batch.labels(batch.held()) for batch in self.batches) if form.kind == "frame" else Parts(())
         return form.wrap(results, outputs, self._lengths(), labels)

@@ -9,7 +9,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from ..data import Rows
-from ..device import Array, alongside, free_memory, namespace
+from ..device import Array, alongside, free_memory, namespace, to_host
 from ..kernels.search import Metric, merge_nearest, sort_within
 from ._segments import Segment, require_searchable
 
@@ -77,6 +77,15 @@ class NearestSearch:
                 limits = best.keys[:, -1]
         return best
 
+    @property
+    def small_scan(self) -> Callable[[Sequence[Segment], Rows], Nearest | None] | None:
+        """See `Against`. Targets stay on the workers."""
+        return None if self.targets else self._scan_to_host
+
+    def _scan_to_host(self, segments: Sequence[Segment], queries: Rows) -> Nearest | None:
+        best = self.scan(segments, queries)
+        return best and Nearest._make(map(to_host, best))
+
     def combine(self, results: list[Nearest | None]) -> Nearest | None:
         found = [result for result in results if result is not None]
         return functools.reduce(functools.partial(_merged, self._wanted), found) if found else None
@@ -115,6 +124,7 @@ class RadiusSearch:
     metric: Metric
     result: Callable[[Within], Any]
     omit_own: bool = False
+    small_scan = None  # few queries may find any number of rows
 
     def scan(self, segments: Sequence[Segment], queries: Rows) -> tuple[Array, ...] | None:
         require_searchable(queries, self.metric)

@@ -238,7 +238,7 @@ def test_two_gpus_on_one_host(cupy, orders, caplog):
         for worker, order in zip(sorted(client.nthreads()), orders, strict=True):
             client.run(see_only, order, workers=[worker])
         features = persisted_evenly(client, X)
-        parts = PerPart("gpu", gpu_in_use).on_exec_nodes(from_collections([features])[0])
+        parts = PerPart("gpu", gpu_in_use).eagerly(from_collections([features])[0])
         assert len({part[0] for part in compute(parts)}) == len(orders[0].split(","))
         for model, theirs in zip(FEW_MODELS, expected, strict=True):
             fitted = clone(model).fit(features, *(persisted_evenly(client, each) for each in inputs(model)[1:]))

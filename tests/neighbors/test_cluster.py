@@ -44,6 +44,16 @@ def test_the_index_never_crosses_a_socket(client, placement, queries):
     eventually(lambda: not any(counts["live"] for counts in client.run(handle_counts).values()))
 
 
+@pytest.mark.parametrize(
+    ("method", "n_queries", "rounds"), [("kneighbors", 1, 1), ("kneighbors", 600, 2), ("predict", 1, 2)]
+)
+def test_a_few_neighbours_take_one_round_but_labels_stay_on_the_workers(client, method, n_queries, rounds):
+    model = KNeighborsClassifier().fit(spread(client, X, [300, 300]), spread(client, Y, [300, 300]))
+    with get_task_stream(client) as stream:
+        getattr(model, method)(X[:n_queries])
+    assert {dask.utils.key_split(task["key"]) for task in stream.data} == {*[method, f"{method}-combine"][:rounds]}
+
+
 def test_workers_with_no_rows_change_nothing(client, placement):
     first, _ = sorted(client.nthreads())
     for rows in (spread(client, X, [600, 0]), spread(client, X, [300, 300], [first])):

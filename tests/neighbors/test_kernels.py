@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dask_gpu_ml.device import Resources, using
-from dask_gpu_ml.kernels.search import Metric, instruction_set, sort_within
+from dask_gpu_ml.kernels.search import Metric, instruction_set, merge_nearest, sort_within
 from dask_gpu_ml.kernels.search._brute import BruteSearcher
 from dask_gpu_ml.kernels.search._choice import build_searcher
 from dask_gpu_ml.kernels.search._screen import ScreenSearcher
@@ -138,6 +138,19 @@ def test_sparse_rows_give_the_dense_keys(problem, metric, density):
     assert_as_brute_force(
         SparseSearcher(list(map(scipy.sparse.csr_array, arrays)), Metric.named(metric, 3)), arrays, Q, k
     )
+
+
+@pytest.mark.parametrize("n_queries", [3, 700])
+@pytest.mark.parametrize(("a", "b", "k"), [(8, 8, 8), (1, 8, 8), (8, 3, 20), (5, 5, 1)])
+def test_merging_few_results_and_many_keeps_the_tie_rule(n_queries, a, b, k):
+    rng = np.random.default_rng(0)
+    pairs = np.empty((n_queries, a + b), [("key", "f8"), ("row", "i8")])
+    pairs["key"], pairs["row"] = rng.integers(3, size=pairs.shape), rng.random(pairs.shape).argsort()
+    pairs[:, :a].sort()
+    pairs[:, a:].sort()
+    keys, rows, picks = merge_nearest(*(half[field] for half in np.hsplit(pairs, [a]) for field in ("key", "row")), k)
+    best = np.sort(pairs)[:, :k]
+    np.testing.assert_equal((keys, rows, np.take_along_axis(pairs, picks, 1)), (best["key"], best["row"], best))
 
 
 @pytest.mark.parametrize("shape", ["normal", "sorted", "copies"])

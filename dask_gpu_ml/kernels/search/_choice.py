@@ -6,7 +6,7 @@ from types import ModuleType
 
 import numpy as np
 
-from ...device import Array, alongside, current_device, is_device_array, to_host
+from ...device import Array, alongside, current_device, is_device_array, namespace, to_host
 from . import _results
 from ._bound import MAX_COLUMNS
 from ._brute import BruteSearcher
@@ -15,6 +15,7 @@ from ._screen import ScreenSearcher
 from ._searcher import Searcher
 
 TREE_COLUMNS = 15  # at most
+_WORTH_A_KERNEL = 4096  # results to merge; a client that merges fewer need not load compiled code
 
 
 def _tree_pays(metric: Metric, n_rows: int, d: int) -> bool:
@@ -51,7 +52,13 @@ def build_searcher(arrays: Sequence[Array], metric: Metric, trees: bool = True) 
 def merge_nearest(a_keys: Array, a_rows: Array, b_keys: Array, b_rows: Array, k: int) -> tuple[Array, Array, Array]:
     """The best k of two sorted results, beside the first: keys, rows, and the columns of ``[a, b]`` they came from."""
     b_keys, b_rows = alongside(b_keys, a_keys), alongside(b_rows, a_keys)
-    return _code_for(a_keys).merge_nearest(a_keys, a_rows, b_keys, b_rows, k)
+    if not is_device_array(a_keys) and a_keys.size + b_keys.size > _WORTH_A_KERNEL:
+        return _results.merge_nearest(a_keys, a_rows, b_keys, b_rows, k)
+    xp = namespace(a_keys)
+    keys, rows = xp.concatenate([a_keys, b_keys], axis=1), xp.concatenate([a_rows, b_rows], axis=1)
+    queries, by_row = xp.arange(len(keys))[:, None], rows.argsort(axis=1)
+    picks = by_row[queries, xp.argsort(keys[queries, by_row], axis=1, kind="stable")[:, :k]]
+    return keys[queries, picks], rows[queries, picks], picks
 
 
 def renumber(rows: Array, ends: np.ndarray, shifts: np.ndarray) -> Array:

@@ -56,7 +56,9 @@ def _folded_key(kind: int, x: Any, q: Any, n: int, query_norm: float, ahead: int
 
 
 @inner()
-def screened_key(kind: int, dtype: int, address: int, q: Any, n: int, query_norm: float, scratch: int, ahead: int) -> float:
+def screened_key(
+    kind: int, dtype: int, address: int, q: Any, n: int, query_norm: float, scratch: int, ahead: int
+) -> float:
     """The key of the row at ``address``, for any metric but minkowski and haversine. It fetches the row ``ahead``."""
     if dtype == FLOAT32:
         return _folded_key(kind, pointer(address, np.float32), q, n, query_norm, ahead)

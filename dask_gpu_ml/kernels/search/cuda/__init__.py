@@ -1,6 +1,6 @@
 """Search on a GPU. Importing it needs CuPy."""
 
-from ._results import merge_nearest, renumber, sort_within
+from ._results import renumber, sort_within
 from ._searcher import CudaSearcher
 
-__all__ = ["CudaSearcher", "merge_nearest", "renumber", "sort_within"]
+__all__ = ["CudaSearcher", "renumber", "sort_within"]
