@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from dask.task_spec import Alias
+from dask.task_spec import Alias, GraphNode
 
 from ._layout import Host, Layout
-from ._parts import Parts
+from ._parts import Parts, identity
 from ._placement import Tasks, run_budget, worker_runs
 from ._tasks import Run
 
@@ -26,12 +26,20 @@ class Rota(NamedTuple):
     workers: tuple[str, ...] = ()
     merge: Callable[[Sequence[Any]], Any] | None = None
 
-    def merged(self, tasks: Tasks) -> "Rota":
-        if self.merge is None:
+    def prepared(self, tasks: Tasks) -> "Rota":
+        """Over parts that may be copied. Of two copies Dask drops either, so the index's own keys must not be."""
+        if not self.workers:
             return self
-        exec_node = self.runs[0].exec_node
-        whole = Run((), tuple(node for run in self.runs for node in run.nodes), exec_node, exec_node)
-        return Rota([replace(whole, nodes=(Alias(tasks.add(self.merge, whole, worker=exec_node)),))], self.workers)
+
+        def made(function: Callable[[Any], Any], argument: Any, worker: str | None) -> GraphNode:
+            return Alias(tasks.add(function, argument, worker=worker))
+
+        runs = [replace(run, nodes=tuple(made(identity, node, run.worker) for node in run.nodes)) for run in self.runs]
+        if self.merge:
+            exec_node = runs[0].exec_node
+            whole = Run((), tuple(node for run in runs for node in run.nodes), exec_node, exec_node)
+            runs = [replace(whole, nodes=(made(self.merge, whole, exec_node),))]
+        return Rota(runs, self.workers)
 
     def turn(self, block: int) -> list[Run]:
         if not self.workers:

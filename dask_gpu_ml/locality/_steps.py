@@ -113,7 +113,7 @@ class Against:
 
     def _meet(self, hosts: list[Rota], device: str, parts: Parts, *more: Parts) -> Parts:
         tasks = Tasks(self.name, device)
-        hosts = [host.merged(Tasks("merge-index", device, tasks.graph)) for host in hosts]
+        hosts = [host.prepared(Tasks("copy-index", device, tasks.graph)) for host in hosts]
         steps = functools.partial(on_their_gpus, self.scan, self.combine), self.combine, self.finish
         keys = [
             tasks.scan_and_combine([run for host in hosts for run in host.turn(i)], *steps, node, turn=i)

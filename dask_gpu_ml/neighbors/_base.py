@@ -15,7 +15,7 @@ from ..data import Dataset, Output, as_leaf, as_leaves
 from ..kernels.search import METRIC_NAMES, Metric
 from ..locality import Against, recovering
 from . import _answers
-from ._batching import batched, in_blocks, likely_count
+from ._batching import batched, block_size, in_blocks, likely_count
 from ._index import Index
 from ._search import Nearest, NearestSearch, RadiusSearch, require_room
 from ._segments import Recipe
@@ -122,11 +122,12 @@ class NeighborsBase(Estimator):
         copying = self._index.copying(m, self.n_features_in_)
         small_scan = search.small_scan if queries and in_memory and m * k <= _FEW_NEIGHBOURS else None
         step = Against(name, self._index.segments(), search.scan, search.combine, search.finish, copying, small_scan)
+        block = block_size(self.n_samples_fit_, self.n_features_in_, k)
         if queries is None:
-            return self._index.apply_to_own_rows(step, outputs)
+            return self._index.apply_to_own_rows(step, block, outputs)
         # Dask may cut a frame anew when it optimises the result.
         lengths = None if queries.form.kind in ("frame", "memory") else queries.shards.known_lengths
-        return queries.apply(batched(step, lengths, search.metric), outputs)
+        return queries.apply(batched(step, lengths, block, search.metric), outputs)
 
     def _how_many(self, n_neighbors: Any, omit_own: bool) -> int:
         check_is_fitted(self)

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from dask.task_spec import List
 
 from ..data import Rows, Shards, concatenate, recut
-from ..kernels.search import Metric
+from ..kernels.search import TREE_COLUMNS, Metric
 from ..locality import Parts, Step, setting
 from ._segments import require_searchable
 
 _BLOCK = 2048  # queries
+_BLOCK_MICROSECONDS = 100_000
+_BLOCK_BYTES = 1 << 23
 _SMALLEST_BLOCK = 512  # of queries in memory, where a few blocks keep the workers busy while they arrive
 _MOST_PROGRESS_BLOCKS = 100
 _MANY_PARTS = 4
@@ -35,11 +37,18 @@ def likely_count(queries: Shards) -> int:
     return _UNCOUNTED_PART * queries.n_shards if queries.n_shards >= _MANY_PARTS else 0
 
 
-def batched(step: Step, lengths: Sequence[int] | None, metric: Metric) -> Step:
-    """``step`` for parts of these lengths, if they are known. Its results keep the parts' lengths."""
-    firsts, size = [], _BLOCK + 1
+def block_size(n_rows: int, n_features: int, k: int) -> int:
+    """Enough queries to dwarf the cost of their tasks. With no ``k``, nothing bounds the size of their results."""
+    microseconds = 2 ** (n_features / 2 - 1) if n_features <= TREE_COLUMNS else 5 + n_rows * n_features / 200_000
+    fitting = _BLOCK_BYTES // (8 * n_features + 16 * k) if k else 0
+    return max(_BLOCK, min(int(_BLOCK_MICROSECONDS / microseconds), fitting))
+
+
+def batched(step: Step, lengths: Sequence[int] | None, block: int, metric: Metric) -> Step:
+    """``step`` for parts of these lengths, if they are known, joined up to a ``block``. Results keep their lengths."""
+    firsts, size = [], block + 1
     for i, n in enumerate(lengths or ()):
-        if size + n > _BLOCK:
+        if size + n > block:
             firsts.append(i)
             size = 0
         size += n

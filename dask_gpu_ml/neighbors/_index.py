@@ -179,12 +179,12 @@ class Index:
             return Form("array")
         return dataclasses.replace(first, divisions=None) if others else first
 
-    def apply_to_own_rows(self, step: Step, outputs: Output | tuple[Output, ...]) -> Any:
-        """As `Dataset.apply`, with the fitted rows for X."""
+    def apply_to_own_rows(self, step: Step, block: int, outputs: Output | tuple[Output, ...]) -> Any:
+        """As `Dataset.apply`, with the fitted rows for X. Small parts are joined up to a ``block``."""
         form = self.form
-        block = _QUERY_BLOCK if form.kind == "memory" else None
-        rows = _joined(batch.rows(batch.held(), block) for batch in self.batches)
-        step = batched(step, None if block else self._lengths(), self.recipe.metric)
+        cut = max(block, _QUERY_BLOCK) if form.kind == "memory" else None
+        rows = _joined(batch.rows(batch.held(), cut) for batch in self.batches)
+        step = batched(step, None if cut else self._lengths(), block, self.recipe.metric)
         results = step.eagerly(rows) or step.plan(rows)(rows)
         labels = _joined(batch.labels(batch.held()) for batch in self.batches) if form.kind == "frame" else Parts(())
         return form.wrap(results, outputs, self._lengths(), labels)

@@ -154,5 +154,7 @@ class RadiusSearch:
         keep = self.metric.distances(keys) <= self.radius
         if self.omit_own:
             keep &= rows != which + queries.start
-        starts, keys, rows = sort_within(which[keep], keys[keep], rows[keep], queries.X.shape[0])
+        if not bool(keep.all()):
+            which, keys, rows = which[keep], keys[keep], rows[keep]
+        starts, keys, rows = sort_within(which, keys, rows, queries.X.shape[0])
         return self.result(Within(starts, self.metric.distances(keys), rows))

@@ -120,6 +120,39 @@ def test_trees_of_awkward_shapes(kind, threads):
     assert starts[-1] == np.diff(starts)[::50].sum()
 
 
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda rows: rows[:, :5], TreeSearcher),
+        (lambda rows: rows, ScreenSearcher),
+        (lambda rows: rows > 0, ScreenSearcher),
+        (lambda rows: 0 * rows, ScreenSearcher),
+        (lambda rows: rows * 10.0 ** -np.arange(12), TreeSearcher),
+        (lambda rows: 1e140 * rows[:, :3] @ rows[:3], TreeSearcher),
+    ],
+)
+def test_a_tree_is_chosen_where_rows_spread_in_few_directions(make, expected):
+    rows = make(np.random.default_rng(0).standard_normal((20_000, 12)))
+    with using(Resources("cpu")):
+        assert type(build_searcher([rows], Metric.named("euclidean"))) is expected
+
+
+def test_a_radius_search_that_overflows_its_room_loses_nothing():
+    rows = np.random.default_rng(0).standard_normal((2000, 3))
+    with mock.patch("dask_gpu_ml.kernels.search._searcher._ROOM", 10):
+        found = TreeSearcher([rows], Metric.named("euclidean")).within(rows, np.full(2000, 0.25))
+    pairs = np.argwhere(((rows[:, None] - rows) ** 2).sum(axis=2) <= 0.25)
+    np.testing.assert_array_equal(np.sort(found[0] * 2000 + found[2]), pairs @ [2000, 1])
+
+
+def test_long_and_short_runs_of_radius_results_keep_the_tie_rule():
+    rng = np.random.default_rng(0)
+    queries, keys, rows = rng.geometric(0.1, 5000), rng.integers(40, size=5000) / 8, rng.permutation(5000)
+    order = np.lexsort((rows, keys, queries))
+    expected = np.searchsorted(queries[order], np.arange(201)), keys[order], rows[order]
+    np.testing.assert_equal(sort_within(queries, keys, rows, 200), expected)
+
+
 @given(problems(widths=(2,)))
 def test_the_tree_under_haversine(problem):
     arrays, Q, k = problem

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ._bound import LEVELS, SMALLEST_UNIT
+from ._table import scattered_positions
 
 _MOST_CELLS = 128
 _ROWS_PER_CELL = 1024  # each query is coded again for each cell that it visits
@@ -28,7 +29,7 @@ class Cells(NamedTuple):
 
 def sample_positions(n_rows: int) -> np.ndarray:
     size = min(n_rows, max(32, _SAMPLES_PER_CELL * min(_MOST_CELLS, n_rows // _ROWS_PER_CELL)))
-    return np.arange(size) * 2654435761 % n_rows  # a prime stride: scattered, and in step with no period
+    return scattered_positions(n_rows, size)
 
 
 def choose_cells(sample: np.ndarray, n_rows: int) -> Cells:

@@ -13,18 +13,36 @@ from ._brute import BruteSearcher
 from ._metric import COSINE, INNER_PRODUCT, MANHATTAN, Metric
 from ._screen import ScreenSearcher
 from ._searcher import Searcher
+from ._table import Table, gather, scattered_positions, storable
 
 TREE_COLUMNS = 15  # at most
+_SAMPLE, _PROBES, _NEIGHBOURS = 2048, 64, 10
+_UNDERESTIMATE = 1.1  # of the dimension, by a sample of that size
 _WORTH_A_KERNEL = 4096  # results to merge; a client that merges fewer need not load compiled code
 
 
-def _tree_pays(metric: Metric, n_rows: int, d: int) -> bool:
-    if metric.kind in (COSINE, INNER_PRODUCT) or metric.p < 1:
+def _dimension(arrays: Sequence[np.ndarray], n_rows: int) -> float:
+    """How many directions the rows really spread in, from how fast the distances to a sample's neighbours grow."""
+    from scipy.spatial.distance import cdist
+
+    sample = gather(Table.of(arrays), scattered_positions(n_rows, _SAMPLE))
+    distances = cdist(sample[:_PROBES], sample)
+    distances[distances == 0] = np.inf
+    nearest = np.sort(distances)[:, :_NEIGHBOURS]
+    nearest = nearest[np.isfinite(nearest[:, -1])]
+    growth = np.log(nearest[:, -1:]) - np.log(nearest[:, :-1])
+    return _UNDERESTIMATE * growth.size / growth.sum() if growth.any() else math.inf
+
+
+def _tree_pays(metric: Metric, arrays: Sequence[np.ndarray]) -> bool:
+    n_rows, d = sum(map(len, arrays)), arrays[0].shape[1]
+    if metric.kind in (COSINE, INNER_PRODUCT) or metric.p < 1 or d > TREE_COLUMNS:
         return False
     if metric.kind > MANHATTAN:  # no screen
-        return d <= TREE_COLUMNS
-    # Measured on Gaussian rows, the worst for a tree: each further column takes six times the rows to beat the screen.
-    return d + (metric.kind == MANHATTAN) <= 6 + max(math.log(n_rows / 10_000, 6), 0)
+        return True
+    # Measured on Gaussian rows: each further dimension takes six times the rows to beat the screen.
+    most = 6 - (metric.kind == MANHATTAN) + max(math.log(n_rows / 10_000, 6), 0)
+    return d <= most or (n_rows > 2 * _SAMPLE and _dimension(arrays, n_rows) <= most)
 
 
 def build_searcher(arrays: Sequence[Array], metric: Metric, trees: bool = True) -> Searcher:
@@ -39,12 +57,12 @@ def build_searcher(arrays: Sequence[Array], metric: Metric, trees: bool = True) 
         from ._sparse import SparseSearcher
 
         return SparseSearcher(arrays, metric)
-    n_rows, d = sum(map(len, arrays)), arrays[0].shape[1]
-    if trees and _tree_pays(metric, n_rows, d):
+    arrays = storable(arrays)
+    if trees and _tree_pays(metric, arrays):
         from ._tree import TreeSearcher
 
         return TreeSearcher(arrays, metric)
-    if metric.kind <= MANHATTAN and d <= MAX_COLUMNS:
+    if metric.kind <= MANHATTAN and arrays[0].shape[1] <= MAX_COLUMNS:
         return ScreenSearcher(arrays, metric)
     return BruteSearcher(arrays, metric)
 

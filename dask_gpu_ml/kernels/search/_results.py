@@ -10,6 +10,7 @@ from ._intrinsics import prefetch
 from ._table import frozen
 
 NO_ROW = np.iinfo(np.int64).max  # fills the places for which no neighbour was found
+_LONG_RUN = 64  # results of one query, beyond which NumPy's vectorised sort repays a call
 _AHEAD = 4  # queries whose places in the result are on their way to the cache
 
 
@@ -29,10 +30,11 @@ class Sink(NamedTuple):
 
     @classmethod
     def of(cls, limits: np.ndarray, k: int = 1, room: int = 0) -> "Sink":
-        flat = np.empty(room), np.empty(room, np.int64), np.empty(room, np.int64)
+        """Its arrays are this thread's scratch: the next sink takes them over."""
+        flat = (scratch(f"found {i}", (room,), dtype) for i, dtype in enumerate((np.float64, np.int64, np.int64)))
         keys, rows = scratch("keys", (len(limits), k), np.float64), scratch("rows", (len(limits), k), np.int64)
         keys[:], rows[:] = limits[:, None], NO_ROW
-        return cls(keys, rows, np.full(len(limits), k), *flat, np.zeros(1, np.int64))
+        return cls._make([keys, rows, np.full(len(limits), k), *flat, np.zeros(1, np.int64)])
 
     def write(self, keys: np.ndarray, rows: np.ndarray, places: np.ndarray) -> None:
         """Ends a search for the k best: each query's go, sorted, to its place in ``keys`` and ``rows``."""
@@ -82,10 +84,26 @@ def _sort(keys: np.ndarray, rows: np.ndarray) -> None:
         _sift_down(keys, rows, last, 0, key, row)
 
 
-@kernel()
+@inner()
+def _settle_ties(keys: np.ndarray, rows: np.ndarray) -> None:
+    """For keys that are in order."""
+    first = 0
+    for j in range(1, len(keys) + 1):
+        if j == len(keys) or keys[j] != keys[first]:
+            if j - first > 1:
+                _sort(keys[first:j], rows[first:j])
+            first = j
+
+
+@kernel(_nrt=False)
 def _sort_runs(keys: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> None:
+    """The keys of long runs must be in order already."""
     for i in range(len(starts) - 1):
-        _sort(keys[starts[i] : starts[i + 1]], rows[starts[i] : starts[i + 1]])
+        run = slice(starts[i], starts[i + 1])
+        if starts[i + 1] - starts[i] > _LONG_RUN:
+            _settle_ties(keys[run], rows[run])
+        else:
+            _sort(keys[run], rows[run])
 
 
 @kernel(_nrt=False)
@@ -103,14 +121,10 @@ def _arrange(
             for j in range(0, order.shape[1] + 7, 8):
                 prefetch(all_keys[places[i + _AHEAD]].ctypes.data + 8 * j)
                 prefetch(all_rows[places[i + _AHEAD]].ctypes.data + 8 * j)
-        keys, rows, first = all_keys[places[i]], all_rows[places[i]], 0
+        keys, rows = all_keys[places[i]], all_rows[places[i]]
         for j in range(len(keys)):
             keys[j], rows[j] = heap_keys[i, order[i, j]], heap_rows[i, order[i, j]]
-        for j in range(1, len(keys) + 1):
-            if j == len(keys) or keys[j] != keys[first]:
-                if j - first > 1:
-                    _sort(keys[first:j], rows[first:j])
-                first = j
+        _settle_ties(keys, rows)
         for j in range(len(keys)):
             keys[j] = np.inf if rows[j] == NO_ROW else keys[j]
 
@@ -165,6 +179,10 @@ def sort_within(
     """Flat results grouped by query and sorted: where each query's run starts, the keys and the rows."""
     order = np.argsort(queries.astype(np.min_scalar_type(n_queries)), kind="stable")  # a radix sort, if narrow
     starts = np.concatenate([[0], np.cumsum(np.bincount(queries, minlength=n_queries))])
+    long = np.flatnonzero(np.diff(starts) > _LONG_RUN)
+    for start, stop in zip(starts[long].tolist(), starts[long + 1].tolist(), strict=True):
+        run = order[start:stop]
+        run[:] = run[keys[run].argsort()]
     keys, rows = keys[order], rows[order]
     _sort_runs(keys, rows, starts)
     return starts, keys, rows

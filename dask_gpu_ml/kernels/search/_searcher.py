@@ -13,6 +13,7 @@ from ._metric import Metric
 from ._results import Sink, merge_nearest
 
 _BLOCK_BYTES = 1 << 22  # of a block's float64 queries and heaps, to stay in cache
+_ROOM = 1_000_000  # for the rows that a block finds within its limits
 _WORTH_A_THREAD = 1 << 19  # pairs of query and row
 
 
@@ -84,20 +85,19 @@ class CpuSearcher(Searcher):
     def within(self, queries: Array, limits: Array) -> tuple[Array, Array, Array]:
         queries, limits = to_host(queries), to_host(limits)
         (blocks, shares), places = self._blocks(queries, 1), np.arange(len(limits))
+        counts = [0]
 
-        def search(job: tuple[Any, int], room: int = 0) -> tuple[Array, ...]:
+        def search(job: tuple[Any, int]) -> tuple[Array, ...]:
+            """A block that finds far more than any before it is searched again, with room for all."""
             block, share = job
-            room = room or 1 + min(len(limits[block]) * self.n_rows, 1 << 21)  # untouched pages cost nothing
+            room = 1 + min(len(limits[block]) * self.n_rows, max(_ROOM, 3 * max(counts) // 2))
             sink = Sink.of(limits[block], room=room)
             self.scan(queries[block], sink, share, shares)
-            count = sink.n_found[0]
+            counts.append(count := int(sink.n_found[0]))
             if count > room:
-                return search(job, count)
-            return (
-                places[block][sink.found_queries[:count]],
-                sink.found_keys[:count].copy(),
-                sink.found_rows[:count].copy(),
-            )
+                return search(job)
+            which = places[block][sink.found_queries[:count]]
+            return which, sink.found_keys[:count].copy(), sink.found_rows[:count].copy()
 
         found = thread_map(search, itertools.product(blocks, range(shares)))
         which, keys, rows = map(np.concatenate, zip(*found, strict=True))

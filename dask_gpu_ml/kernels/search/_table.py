@@ -105,3 +105,7 @@ def gather(table: Table, rows: np.ndarray) -> np.ndarray:
     out = np.empty((len(rows), table.columns))
     _gather(table, frozen(np.ascontiguousarray(rows, np.int64)), out)
     return out
+
+
+def scattered_positions(n_rows: int, size: int) -> np.ndarray:
+    return np.arange(size) * 2654435761 % n_rows  # a prime stride, in step with no period
