@@ -28,6 +28,10 @@ def normal(rng: np.random.Generator, n: int, d: int) -> np.ndarray:
     return rng.standard_normal((n, d), np.float32)
 
 
+def rank_three(rng: np.random.Generator, n: int, d: int) -> np.ndarray:
+    return normal(rng, n, 3) @ normal(rng, 3, d)
+
+
 HARD: dict[str, Make] = {
     "4 tight clusters": lambda rng, n, d: normal(rng, n, d) + 100 * normal(rng, 4, d)[rng.integers(4, size=n)],
     "1,000 tight clusters": lambda rng, n, d: (
@@ -71,6 +75,7 @@ def cases() -> Iterator[Case]:
     yield Case("large k: 1,000", "1.5x", 200_000, 128, k=1000)
     for name, make in HARD.items():
         yield Case(f"hard: {name}", "2x" if "clusters" in name else "1x", 200_000, 128, make=make)
+    yield Case("few directions: 500,000 x 10 of rank 3", "1x", 500_000, 10, 50_000, dtype="float64", make=rank_three)
     for d in (2, 4, 8):
         yield Case(f"few columns: 1,000,000 x {d}", "1x", 1_000_000, d, 100_000, dtype="float64")
 
@@ -97,7 +102,7 @@ def peers(bench: Bench, X: np.ndarray, Q: np.ndarray, k: int, metric: str = "euc
     from sklearnex import neighbors as intelex
 
     logging.getLogger("sklearnex").setLevel(logging.ERROR)
-    few = X.shape[1] <= 8
+    few = X.shape[1] <= 15
     tree = cKDTree(X) if few else None
     found = {"cKDTree": lambda: tree.query(Q, k, workers=CORES)} if tree else {"faiss": faiss_search(X, Q, k, metric)}
     for name, library in {"intelex": intelex, "scikit-learn": sk}.items():
@@ -216,6 +221,9 @@ def variations(bench: Bench) -> None:
         for n in (2, 200):
             works[f"queries in {n}"] = lambda q=bench.persisted(Q, n): dask.compute(*model.kneighbors(q))  # noqa: B008
         compare(names[1], "within 25%", works)
+        more = {n: bench.persisted(np.tile(Q, (5, 1)), n) for n in (2, 200)}
+        works = {f"in {n}": bench.on_cluster(lambda q=q: dask.compute(*model.kneighbors(q))) for n, q in more.items()}
+        bench.compare(f"{names[1]} of {5 * len(Q):,} queries", works, {}, target="within 25%")
     if bench.wanted(names[2]):
         small = fitted(bench, X[: len(X) // 10], n_neighbors=10)
         works = {
@@ -223,6 +231,12 @@ def variations(bench: Bench) -> None:
             "a tenth of the queries": lambda: model.kneighbors(Q[: 1 + len(Q) // 10]),
         }
         compare(names[2], "at most ten times", works)
+        peaks = []
+        for n, times in ((len(X) // 10, 1), (len(X), 1), (len(X), 10)):
+            problem = bench.persisted(X[:n]), np.tile(Q, (times, 1))
+            work = bench.on_cluster(lambda p=problem: NearestNeighbors().fit(p[0]).kneighbors(p[1], 10))
+            peaks.append(f"{bench.extra_memory(work) / 1e6:.0f} MB for {n:,} rows and {times * len(Q):,} queries")
+        bench.report(f"{names[2]}, memory per worker", "; ".join(peaks), "at most ten times")
 
 
 def many_queries(bench: Bench) -> None:

@@ -15,7 +15,7 @@ _per_thread = threading.local()
 
 def _aligned(allocate: Any, boundary: int, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = allocate(size + 2 * boundary, np.uint8)
+    memory = allocate(size + boundary, np.uint8)
     first = -memory.ctypes.data % boundary
     return memory[first : first + size].view(dtype).reshape(shape)
 
@@ -25,8 +25,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def result_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """`numpy.empty`, on whole huge pages if it is large. A fault for each small page can cost more than the search."""
-    large = math.prod(shape) * np.dtype(dtype).itemsize >= _HUGE_PAGE // 2
+    """`numpy.empty`, on huge pages if it is large. A fault for each small page can cost more than the search."""
+    large = math.prod(shape) * np.dtype(dtype).itemsize >= _HUGE_PAGE
     return _aligned(np.empty, _HUGE_PAGE, shape, dtype) if large else np.empty(shape, dtype)
 
 

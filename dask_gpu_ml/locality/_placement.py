@@ -180,15 +180,15 @@ class Tasks:
     ) -> Key:
         """``finish(combined scan(run, *arguments), *arguments)``: by worker, then by host, then across hosts.
 
-        The exec nodes take turns to finish. ``scan`` may be a reference only if there are no ``arguments``.
+        The exec nodes take turns to finish, or on a lone host the workers, after its exec node. ``scan`` may be a
+        reference only if there are no ``arguments``.
         """
         if len(runs) == 1 and not isinstance(scan, TaskRef):
             return self.add(functools.partial(_alone, scan, finish), runs[0], *arguments, worker=runs[0].worker)
         by_host: dict[str | None, list[Run]] = {}
-        for run in sorted(runs, key=lambda run: run.worker != run.exec_node):
+        for run in (ordered := sorted(runs, key=lambda run: run.worker != run.exec_node)):
             by_host.setdefault(run.exec_node, []).append(run)
-        hosts = list(by_host.values())
-        hosts = hosts[turn % len(hosts) :] + hosts[: turn % len(hosts)]
+        hosts = _rotated(list(by_host.values()), turn) if len(by_host) > 1 else [_rotated(ordered, turn)]
         combine, levels = functools.partial(_combine, combine), []
         for host in hosts:
             by_worker: dict[str | None, _Level] = {}
@@ -216,6 +216,10 @@ class Tasks:
 
     def parts(self, keys: Sequence[Key], *sources: Parts) -> Parts:
         return Parts.drawing_on(map(Alias, keys), *sources, Parts((), self.graph))
+
+
+def _rotated(items: list[T], by: int) -> list[T]:
+    return items[by % len(items) :] + items[: by % len(items)]
 
 
 def _listed(level: _Level) -> GraphNode:

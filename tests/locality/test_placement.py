@@ -92,6 +92,7 @@ def test_results_combine_within_hosts_first_and_exec_nodes_take_turns_to_finish(
     assert len(crossings) == 19
     assert all(worker.endswith(":1") for edge in crossings for worker in edge)
     assert (last, combining_tree(20, 20, turn=23)[1]) == ("0:1", "3:1")
+    assert [combining_tree(1, 3, turn=turn)[1] for turn in range(4)] == ["0:1", "0:0", "0:2", "0:1"]
 
 
 @pytest.mark.parametrize(("hosts", "workers", "runs_each"), [(1, 16, 1), (1, 16, 20), (4, 4, 3), (32, 8, 2)])
