@@ -125,7 +125,7 @@ def test_trees_of_awkward_shapes(kind, threads):
     [
         (lambda rows: rows[:, :5], TreeSearcher),
         (lambda rows: rows, ScreenSearcher),
-        (lambda rows: rows > 0, ScreenSearcher),
+        (lambda rows: rows.round(), ScreenSearcher),
         (lambda rows: 0 * rows, ScreenSearcher),
         (lambda rows: rows * 10.0 ** -np.arange(12), TreeSearcher),
         (lambda rows: 1e140 * rows[:, :3] @ rows[:3], TreeSearcher),

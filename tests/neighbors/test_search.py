@@ -11,6 +11,7 @@ from sklearn import neighbors as sk
 
 from dask_gpu_ml import Shards
 from dask_gpu_ml.neighbors import KNeighborsTransformer, NearestNeighbors
+from dask_gpu_ml.neighbors._batching import block_size
 from tests.clusters import never_computes
 from tests.neighbors.reference import assert_neighbours, distances, nearest
 
@@ -109,7 +110,13 @@ def test_like_in_like_out(anywhere):
     assert model.radius_neighbors(lazy, 5.0)[0].compute().index.equals(queries.index)
 
 
-def test_small_partitions_of_queries_are_searched_together(anywhere):
+def test_blocks_of_queries_grow_where_each_is_cheap_and_its_result_small():
+    assert block_size(10**6, 128, 10) == block_size(10**6, 2, 1000) == block_size(10**6, 2, 0) == 2048
+    assert 2048 < block_size(10**4, 128, 10) < block_size(10**6, 2, 10) < 50_000
+
+
+def test_small_partitions_of_queries_are_searched_together(anywhere, monkeypatch):
+    monkeypatch.setattr("dask_gpu_ml.neighbors._base.block_size", lambda *sizes: 2048)
     rng = np.random.default_rng(0)
     queries, lengths = rng.standard_normal((5000, X.shape[1])), (0, 700, 0, 700, 700, 2500, 1, 399, 0)
     model = NearestNeighbors().fit(X)
