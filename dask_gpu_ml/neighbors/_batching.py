@@ -14,7 +14,8 @@ from ._segments import require_searchable
 
 _BLOCK = 2048  # queries
 _BLOCK_MICROSECONDS = 100_000
-_BLOCK_BYTES = 1 << 23
+_JOINED_VALUES = 1 << 17  # few, since joining moves them once more
+_JOINED_NEIGHBOURS = 1 << 19
 _SMALLEST_BLOCK = 512  # of queries in memory, where a few blocks keep the workers busy while they arrive
 _MOST_PROGRESS_BLOCKS = 100
 _MANY_PARTS = 4
@@ -40,7 +41,7 @@ def likely_count(queries: Shards) -> int:
 def block_size(n_rows: int, n_features: int, k: int) -> int:
     """Enough queries to dwarf the cost of their tasks. With no ``k``, nothing bounds the size of their results."""
     microseconds = 2 ** (n_features / 2 - 1) if n_features <= TREE_COLUMNS else 5 + n_rows * n_features / 200_000
-    fitting = _BLOCK_BYTES // (8 * n_features + 16 * k) if k else 0
+    fitting = min(_JOINED_VALUES // n_features, _JOINED_NEIGHBOURS // k) if k else 0
     return max(_BLOCK, min(int(_BLOCK_MICROSECONDS / microseconds), fitting))
 
 

@@ -21,7 +21,7 @@ from tests.clusters import eventually, own_cluster, received_keys, spread, task_
 from tests.neighbors.reference import nearest
 
 RNG = np.random.default_rng(0)
-X, Q = RNG.integers(2, size=(600, 12)).astype(float), RNG.integers(2, size=(8400, 12)).astype(float)  # full of ties
+X, Q = RNG.integers(2, size=(600, 32)).astype(float), RNG.integers(2, size=(8400, 32)).astype(float)  # full of ties
 EXPECTED = nearest(Q, X, 5)[1]
 
 
@@ -30,7 +30,7 @@ def tasks_by_worker(stream, name):
 
 
 @pytest.mark.parametrize("lengths", [[600], [100, 200, 0, 50, 250]], ids=["one part", "several"])
-@pytest.mark.parametrize("queries", [da.from_array(Q, (2100, 12)), dd.from_array(Q, 2100)], ids=["array", "frame"])
+@pytest.mark.parametrize("queries", [da.from_array(Q, (2100, 32)), dd.from_array(Q, 2100)], ids=["array", "frame"])
 def test_each_block_is_searched_once_and_workers_take_turns(client, lengths, queries):
     model = NearestNeighbors().fit(spread(client, X, lengths))
     before = task_keys(client)
@@ -55,26 +55,26 @@ def test_batches_of_other_types_and_classes_merge(client, second):
     labels = np.array(["b", "c", "a", "dd"])[np.r_[RNG.integers(2, size=400), RNG.integers(4, size=200)]]
     model = KNeighborsClassifier().fit(spread(client, X[:400].astype("f4"), [100] * 4), labels[:400].astype("U1"))
     model.partial_fit(second(X[400:]), labels[400:])
-    queries = da.from_array(Q, (2100, 12))
+    queries = da.from_array(Q, (2100, 32))
     votes = (labels[EXPECTED][:, :, None] == model.classes_).mean(axis=1)
     np.testing.assert_allclose(model.predict_proba(queries).compute(), votes)
 
 
 def test_radius_search_and_the_fitted_rows_as_queries(client):
-    rows = RNG.standard_normal((8400, 16))
+    rows = RNG.standard_normal((8400, 32))
     model = NearestNeighbors().fit(spread(client, rows, [2100] * 4))
     with get_task_stream(client) as stream:
-        found, graph = dask.compute(model.kneighbors(return_distance=False), model.radius_neighbors_graph(radius=3))
+        found, graph = dask.compute(model.kneighbors(return_distance=False), model.radius_neighbors_graph(radius=5.5))
     distances, expected = nearest(rows[::20], rows, 6)
     assert tasks_by_worker(stream, "copy-index")
     np.testing.assert_array_equal(found[::20], expected[:, 1:])
-    np.testing.assert_array_equal(np.minimum(np.diff(graph.indptr)[::20], 5), (distances[:, 1:] <= 3).sum(axis=1))
+    np.testing.assert_array_equal(np.minimum(np.diff(graph.indptr)[::20], 5), (distances[:, 1:] <= 5.5).sum(axis=1))
 
 
 def test_a_lazy_result_outlives_a_worker_whose_turn_it_was():
     with own_cluster() as client:
-        model = NearestNeighbors().fit(da.from_array(X, (100, 12)))
-        found = model.kneighbors(da.from_array(Q, (2100, 12)), return_distance=False)
+        model = NearestNeighbors().fit(da.from_array(X, (100, 32)))
+        found = model.kneighbors(da.from_array(Q, (2100, 32)), return_distance=False)
         os.kill(next(iter(client.run(os.getpid).values())), signal.SIGKILL)
         np.testing.assert_array_equal(found.compute(), EXPECTED)
 

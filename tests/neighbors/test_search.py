@@ -112,7 +112,7 @@ def test_like_in_like_out(anywhere):
 
 def test_blocks_of_queries_grow_where_each_is_cheap_and_its_result_small():
     assert block_size(10**6, 128, 10) == block_size(10**6, 2, 1000) == block_size(10**6, 2, 0) == 2048
-    assert 2048 < block_size(10**4, 128, 10) < block_size(10**6, 2, 10) < 50_000
+    assert 2048 < block_size(10**4, 32, 10) < block_size(10**6, 2, 10) < 60_000
 
 
 def test_small_partitions_of_queries_are_searched_together(anywhere, monkeypatch):
