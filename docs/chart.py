@@ -9,7 +9,7 @@ _ROWS = {
     "Fashion-MNIST, 10,000 queries": "Search, Fashion-MNIST",
     "1M x 128, 10,000 queries": "Search, 1M x 128",
     "Sentence embeddings, 16,000 x 384, cosine, 4,000 queries": "Search, 16,000 embeddings",
-    "1M x 2, float64, 100,000 queries": "Search, 1M x 2",
+    "1M x 2, 100,000 queries": "Search, 1M x 2",
     "Least squares, 2M x 100 float64": "Least squares, 2M x 100",
     "Lasso, 2M x 100": "Lasso, 2M x 100",
     "Logistic, 1M x 100, badly scaled; 5 passes": "Logistic, 1M x 100",
