@@ -52,11 +52,11 @@ class CpuSearcher(Searcher):
     def scan(self, block: Array, sink: Sink, share: int = 0, shares: int = 1) -> None:
         """Offer the sink every row that it may want, out of one of ``shares`` even shares of the rows."""
 
-    def order(self, queries: Array) -> np.ndarray | None:
-        """The order in which the queries are best taken, if it matters."""
-        return None
+    def in_order(self, queries: Array, limits: np.ndarray) -> tuple[Array, np.ndarray, np.ndarray]:
+        """Both in the order in which they are best taken, and the places that they came from."""
+        return queries, limits, np.arange(len(limits))
 
-    def _blocks(self, queries: Array, k: int) -> tuple[list[Any], int]:
+    def _blocks(self, queries: Array, k: int) -> tuple[list[slice], int]:
         """Blocks of queries, and into how many shares the rows are cut so that few queries still fill the threads."""
         m, d = queries.shape
         threads = min(resources().threads, 1 + m * self.n_rows // _WORTH_A_THREAD)
@@ -64,15 +64,14 @@ class CpuSearcher(Searcher):
         size = max(min(self.largest_block, _BLOCK_BYTES // row_bytes), 24 if row_bytes < _BLOCK_BYTES else 1)
         if self.divisible and m < 12 * threads and m <= size:
             return [slice(0, m)], threads
-        blocks, order = split_range(m, pieces=threads * -(-m // (size * threads)) or 1), self.order(queries)
-        return blocks if order is None else [order[block] for block in blocks], 1
+        return split_range(m, pieces=threads * -(-m // (size * threads)) or 1), 1
 
     def nearest(self, queries: Array, k: int, limits: Array) -> tuple[Array, Array]:
-        queries, limits = to_host(queries), to_host(limits)
-        (blocks, shares), places = self._blocks(queries, k), np.arange(len(limits))
+        queries, limits, places = self.in_order(to_host(queries), to_host(limits))
+        blocks, shares = self._blocks(queries, k)
         found = [tuple(result_array((len(limits), k), t) for t in (np.float64, np.int64)) for _ in range(shares)]
 
-        def search(job: tuple[Any, int]) -> None:
+        def search(job: tuple[slice, int]) -> None:
             block, share = job
             sink = Sink.of(limits[block], k)
             self.scan(queries[block], sink, share, shares)
@@ -83,11 +82,11 @@ class CpuSearcher(Searcher):
         return keys, rows
 
     def within(self, queries: Array, limits: Array) -> tuple[Array, Array, Array]:
-        queries, limits = to_host(queries), to_host(limits)
-        (blocks, shares), places = self._blocks(queries, 1), np.arange(len(limits))
+        queries, limits, places = self.in_order(to_host(queries), to_host(limits))
+        blocks, shares = self._blocks(queries, 1)
         counts = [0]
 
-        def search(job: tuple[Any, int]) -> tuple[Array, ...]:
+        def search(job: tuple[slice, int]) -> tuple[Array, ...]:
             """A block that finds far more than any before it is searched again, with room for all."""
             block, share = job
             room = 1 + min(len(limits[block]) * self.n_rows, max(_ROOM, 3 * max(counts) // 2))

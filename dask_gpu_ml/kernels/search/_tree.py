@@ -109,8 +109,10 @@ class TreeSearcher(CpuSearcher):
         north, east = rows.T
         return np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
 
-    def order(self, queries: Array) -> np.ndarray:
-        return _along_curve(queries.toarray() if hasattr(queries, "toarray") else queries)
+    def in_order(self, queries: Array, limits: np.ndarray) -> tuple[Array, np.ndarray, np.ndarray]:
+        queries = queries.toarray() if hasattr(queries, "toarray") else queries
+        order = _along_curve(queries)
+        return queries.take(order, 0), limits[order], order
 
     def scan(self, block: Array, sink: Sink, share: int = 0, shares: int = 1) -> None:
         tree, queries = Tree._make(map(frozen, self.tree)), Queries.of(block)
