@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..kernels.memory import scratch
 from ._columns import as_levels, as_numbers, columns_of
 
 
@@ -22,10 +23,13 @@ class Spread(NamedTuple):
     def of(cls, numbers: np.ndarray) -> "Spread":
         if not len(numbers):
             return cls()
-        away = numbers - numbers[0]
+        away = np.subtract(numbers, numbers[0], out=scratch("column", numbers.shape, np.float64))
         reach = float(max(away.max(), -away.min())) or 1.0  # squares of the values themselves could overflow
         away /= reach
-        return cls(len(numbers), float(numbers[0] + away.mean() * reach), float(away.std() * reach))
+        mean = away.mean()
+        away -= mean
+        deviation = math.sqrt(np.square(away, out=away).mean())
+        return cls(len(numbers), float(numbers[0] + mean * reach), deviation * reach)
 
     def merged(self, other: "Spread") -> "Spread":
         if not self.n or not other.n:
@@ -45,7 +49,7 @@ class Census(NamedTuple):
     def of(cls, values: Any, name: Any, categorical: bool, partition: int) -> "Census":
         numbers = None if categorical else as_numbers(values, name, partition)
         if numbers is not None:
-            present = numbers[~np.isnan(numbers)]
+            present = numbers[~np.isnan(numbers)] if np.isnan(numbers.min(initial=0)) else numbers
             return cls(len(numbers) - len(present), Spread.of(present), Counter())
         codes, texts = as_levels(values, name)
         missing, *counts = np.bincount(codes + 1, minlength=1).tolist()

@@ -10,6 +10,7 @@ import scipy.sparse
 from dask.sizeof import sizeof
 
 from ..data import count_rows
+from ..kernels.memory import scratch
 from ._census import Census
 from ._columns import as_levels, as_numbers, columns_of
 
@@ -35,7 +36,7 @@ class Number(NamedTuple):
         return ["", "_missing"][: 1 + self.indicator]
 
     def entries(self, values: Any, name: Any, partition: int) -> list[tuple[Any, Any]]:
-        """Pairs of feature position and value, each per row or for all rows."""
+        """Pairs of feature position and value, each per row or for all rows. They last until the next call."""
         numbers = as_numbers(values, name, partition)
         if numbers is None:
             codes, texts = as_levels(values, name)
@@ -46,7 +47,9 @@ class Number(NamedTuple):
                 )
             numbers = np.full(len(codes), np.nan)
         missing = np.isnan(numbers)
-        scaled = (np.where(missing, self.fill, numbers) - self.shift) / self.scale
+        scaled = np.subtract(numbers, self.shift, out=scratch("column", numbers.shape, np.float64))
+        scaled[missing] = self.fill - self.shift
+        scaled /= self.scale
         return [(0, scaled), (np.where(missing, 1, _NONE), 1.0)] if self.indicator else [(0, scaled)]
 
 
