@@ -128,6 +128,7 @@ def test_trees_of_awkward_shapes(kind, threads):
         (lambda rows: rows.round(), ScreenSearcher),
         (lambda rows: 0 * rows, ScreenSearcher),
         (lambda rows: rows * 10.0 ** -np.arange(12), TreeSearcher),
+        (lambda rows: (rows * 10.0 ** -np.arange(12)).astype("f2"), ScreenSearcher),
         (lambda rows: 1e140 * rows[:, :3] @ rows[:3], TreeSearcher),
     ],
 )

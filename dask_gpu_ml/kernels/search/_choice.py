@@ -42,7 +42,8 @@ def _tree_pays(metric: Metric, arrays: Sequence[np.ndarray]) -> bool:
         return True
     # Measured on Gaussian rows: each further dimension takes six times the rows to beat the screen.
     most = 6 - (metric.kind == MANHATTAN) + max(math.log(n_rows / 10_000, 6), 0)
-    return d <= most or (n_rows > 2 * _SAMPLE and _dimension(arrays, n_rows) <= most)
+    narrow = arrays[0].itemsize < 4  # a float64 copy of many such columns would dwarf them
+    return d <= most or (not narrow and n_rows > 2 * _SAMPLE and _dimension(arrays, n_rows) <= most)
 
 
 def build_searcher(arrays: Sequence[Array], metric: Metric, trees: bool = True) -> Searcher:
